@@ -8,7 +8,7 @@ INPUTS := pyproject.toml constraints.txt \
 	$(shell find jlab_ext/src jlab_ext/style jlab_ext/*.json server_ext/jupyter -type f) \
 	$(wildcard server_ext/aliquot/gpucap/src/* server_ext/aliquot/gpucap/build.py)
 TESTBED_PACKAGES := aardvark-dns busybox-static docker-registry docker.io iproute2 iptables mmdebstrap \
-	netavark openssh-client openssh-server podman runc runsc tini
+	netavark openssh-client openssh-server podman postgresql runc runsc tini
 C_FILES := $(shell find server_ext tests benchmarks -name '*.[ch]')
 
 OUTER_PATH := $(PATH)
@@ -98,7 +98,7 @@ constraints: $(INSTALLED)
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt pyproject.toml -
 
 screenshots: $(INSTALLED)
-	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes"
+	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button"
 
 clean:
 	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib

@@ -9,6 +9,7 @@ from aliquot.scheduling.orders import fifo
 from aliquot.scheduling.placements import pack
 from aliquot.scheduling.plan import schedule
 from aliquot.scheduling.policy import Policy
+from aliquot.scheduling.quotas import Quotas
 from tests.support.machines import machine
 
 DEFAULT = Policy(fifo, pack)
@@ -33,7 +34,8 @@ def queue(*wanted):
 class Pool:
     """A cluster with a queue and a clock. Every change is followed by a pass."""
 
-    def __init__(self, *nodes, policy=DEFAULT):
+    def __init__(self, *nodes, policy=DEFAULT, quotas=None):
+        self.quotas = quotas
         self.cluster, self.policy, self.waiting = Cluster(nodes), policy, []
         self._arrivals = iter(range(10**6))
 
@@ -48,8 +50,18 @@ class Pool:
         return self.run()
 
     def run(self, now=None):
-        self.plan = schedule(self.cluster.at(now or self.cluster.now), self.waiting, self.policy)
-        self.cluster, self.waiting = self.plan.draft.cluster.fork(), list(self.plan.waits)
+        self.cluster = self.cluster.at(now or self.cluster.now)
+        holders = (holder for each in self.cluster.nodes for holder in each.holders)
+        quotas = self.quotas and Quotas(self.quotas, holders)
+        self.plan = schedule(self.cluster, self.waiting, self.policy, quotas)
+        for start in self.plan.starts:
+            for seat in start.seats:
+                holder = start.session.holding(seat.grant, self.cluster.now)
+                self.cluster.put(self.cluster.node(seat.node).plus(holder))
+        self.waiting = [
+            *self.plan.waits,
+            *(s for s in self.waiting if s.id in self.plan.over_quota),
+        ]
         self.preempted = sorted(each.victim.id for each in self.plan.preemptions)
         leaving = {"is_leaving": True, "ends_by": self.cluster.now + 60}
         for each in list(self.cluster.nodes):
@@ -61,6 +73,8 @@ class Pool:
         return [n.name for n in self.cluster.nodes for holder in n.holders if holder.id == name]
 
     def why(self, name):
+        if name in self.plan.over_quota:
+            return self.plan.over_quota[name]
         (found,) = (each for each in self.waiting if each.id == name)
         why = Explainer(self.plan).why(found)
         assert why.reason == Explainer(self.plan).reason(found)

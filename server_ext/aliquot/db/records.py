@@ -1,8 +1,10 @@
-"""What is stored about a session."""
+"""What is stored about sessions, keys and what people did."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from aliquot.model.config import Prices
 from aliquot.model.resources import Grant, Limit
 from aliquot.model.spec import SessionSpec
 from aliquot.model.states import Phase, Reason, State
@@ -16,6 +18,16 @@ class MemberRecord:
     simulated: bool
     grant: Grant
     limits: Mapping[str, Limit] = field(default_factory=dict)
+    prices: Prices | None = None
+    """The pool's when it was placed, so that new prices do not rewrite old bills."""
+
+
+@dataclass(frozen=True)
+class IdleWarning:
+    since: float
+    """When the session last did anything."""
+    warned_at: float
+    seen_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class SessionRecord:
     started_at: float | None = None
     """When the attempt got its grants."""
     ended_at: float | None = None
+    idle: IdleWarning | None = None
 
 
 @dataclass(frozen=True)
@@ -65,3 +78,28 @@ class GrantRecord:
     grant: Grant
     granted_at: float
     released_at: float | None
+
+
+@dataclass(frozen=True)
+class KeyRecord:
+    id: str
+    user: str
+    digest: str
+    label: str | None
+    created_at: float
+    expires_at: float | None
+    revoked_at: float | None = None
+    used_at: float | None = None
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    time: float
+    user: str
+    credential: str
+    action: str
+    target: str | None
+    allowed: bool
+    detail: dict[str, Any]
+    id: int = 0
+    """Given by the store."""

@@ -1,7 +1,6 @@
 """Sessions in the database. Each write is one transaction, with its line of history."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +8,9 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from aliquot.db import tables
+from aliquot.db.database import Database
 from aliquot.db.records import GrantRecord, HistoryRecord, SessionRecord
 from aliquot.model.config import NodeConfig
-from aliquot.model.errors import Unavailable
 from aliquot.model.states import State
 
 _RECORD = TypeAdapter(SessionRecord)
@@ -23,12 +22,9 @@ _sessions, _members, _history = tables.sessions.c, tables.members.c, tables.hist
 
 
 class Store:
-    def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
-        self._open: sa.Connection | None = None
-
-    def close(self) -> None:
-        self._engine.dispose()
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.transaction, self._rows = database.transaction, database.rows
 
     def installation(self) -> str:
         return str(self._rows(sa.select(tables.installation))[0]["id"])
@@ -78,8 +74,8 @@ class Store:
     def unfinished(self) -> list[SessionRecord]:
         return self._select(_sessions.state.in_(_UNFINISHED))
 
-    def in_array(self, array_id: str, owner: str | None) -> list[SessionRecord]:
-        return self._select((_sessions.array_id == array_id) & _of(owner))
+    def in_array(self, array_id: str) -> list[SessionRecord]:
+        return self._select(_sessions.array_id == array_id) if array_id.isalnum() else []
 
     def latest(self, limit: int) -> list[SessionRecord]:
         return self._select(sa.true(), limit)
@@ -164,24 +160,6 @@ class Store:
             _RECORD.validate_python(row | {"members": members.get((row["id"], row["attempt"]), [])})
             for row in rows
         ]
-
-    def _rows(self, query: sa.Executable) -> list[dict[str, Any]]:
-        with self.transaction() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
-
-    @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        """Inside another, it is part of that one."""
-        if self._open:
-            yield self._open
-            return
-        try:
-            with self._engine.begin() as self._open:
-                yield self._open
-        except sa.exc.OperationalError as error:
-            raise Unavailable(f"The controller cannot use its database: {error.orig}.") from error
-        finally:
-            self._open = None
 
 
 def _of(owner: str | None) -> sa.ColumnElement[bool]:

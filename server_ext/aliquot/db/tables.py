@@ -13,7 +13,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 """The newest migration."""
 
 metadata = MetaData(
@@ -25,6 +25,8 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_name)s",
     }
 )
+
+_OPTIONAL_JSON = JSON(none_as_null=True)
 
 installation = Table("installation", metadata, Column("id", Text, primary_key=True))
 
@@ -51,6 +53,7 @@ sessions = Table(
     Column("ended_at", Double, index=True),
     Column("preemptions", Integer, nullable=False, server_default="0"),
     Column("array_id", Text, index=True),
+    Column("idle", _OPTIONAL_JSON),
     UniqueConstraint("owner", "idempotency_key"),
     sqlite_autoincrement=True,
 )
@@ -68,7 +71,8 @@ members = Table(
     Column("grant", JSON, nullable=False),
     Column("limits", JSON, nullable=False),
     Column("granted_at", Double, nullable=False),
-    Column("released_at", Double),
+    Column("released_at", Double, index=True),
+    Column("prices", _OPTIONAL_JSON),
 )
 
 drains = Table(
@@ -98,5 +102,72 @@ history = Table(
     Column("state", Text, nullable=False),
     Column("reason", Text),
     Column("message", Text),
+    sqlite_autoincrement=True,
+)
+
+users = Table(
+    "users",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("number", Integer, nullable=False, unique=True),
+    Column("source", Text, nullable=False),
+    Column("is_admin", Boolean, nullable=False),
+    Column("is_disabled", Boolean, nullable=False),
+    Column("unix", _OPTIONAL_JSON),
+    Column("quota", JSON, nullable=False),
+)
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("quota", JSON, nullable=False),
+    Column("pools", _OPTIONAL_JSON),
+    Column("images", _OPTIONAL_JSON),
+)
+
+memberships = Table(
+    "memberships",
+    metadata,
+    Column("user", ForeignKey("users.name", ondelete="CASCADE"), primary_key=True),
+    Column("project", ForeignKey("projects.name", ondelete="CASCADE"), primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("source", Text, nullable=False),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user", ForeignKey("users.name", ondelete="CASCADE"), nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("label", Text),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    Column("used_at", Double),
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    Column("month", Text, primary_key=True),
+    Column("gpu_seconds", Double, nullable=False),
+    Column("busy_seconds", Double, nullable=False),
+    Column("joules", Double, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("credential", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("target", Text),
+    Column("allowed", Boolean, nullable=False),
+    Column("detail", JSON, nullable=False),
     sqlite_autoincrement=True,
 )

@@ -2,11 +2,12 @@
 
 import socket
 import tomllib
+from decimal import Decimal
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from aliquot.model import periods
 from aliquot.model.errors import InvalidInput, suggestion
@@ -24,6 +25,7 @@ from aliquot.model.fields import (
 from aliquot.model.quantities import GiB, MiB
 from aliquot.model.requests import Variables
 from aliquot.model.resources import NumaPolicy
+from aliquot.model.team_requests import QuotaChange
 from aliquot.model.text import hidden_character_hint, read_text
 from aliquot.model.validation import Input, validated
 
@@ -42,6 +44,18 @@ class ControllerConfig(Input):
     workdir_limit: Bytes = 256 * MiB
 
 
+_Price = Annotated[Decimal, Field(ge=0, lt=10**9)]
+
+
+class Prices(Input):
+    """For an hour of what is granted."""
+
+    gpu: _Price = Decimal(0)
+    cpu: _Price = Decimal(0)
+    memory_gib: _Price = Decimal(0)
+    currency: Name | None = None
+
+
 class PoolConfig(Input):
     order: str = "fifo"
     placement: str = "pack"
@@ -57,6 +71,35 @@ class PoolConfig(Input):
     image: Image | None = None
     runtime: Identifier | None = None
     network: Literal["private", "host"] = "private"
+    idle_timeout: Seconds = 2 * 3600
+    idle_reclaim: Literal["when-needed", "always", "never"] = "when-needed"
+    idle_grace: Seconds = 10 * 60
+    idle_unseen_grace: Seconds = 12 * 3600
+    prices: Prices | None = None
+
+
+class TeamConfig(Input):
+    trust_everyone: bool = False
+    map_unix_by_name: bool = False
+    user_quota: QuotaChange = QuotaChange()
+
+
+class HubConfig(Input):
+    api_url: Annotated[str, Field(pattern="^https?://")]
+    service: Identifier = "aliquot"
+    token_file: AbsolutePath | None = None
+    ca_file: AbsolutePath | None = None
+
+
+class DatabaseConfig(Input):
+    url: Text = Field(repr=False)
+
+    @field_validator("url")
+    @classmethod
+    def _is_postgresql(cls, url: str) -> str:
+        if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+            raise ValueError("must begin with postgresql://. For SQLite, leave `[database]` out.")
+        return url
 
 
 class DeviceConfig(Input):
@@ -158,6 +201,9 @@ _WELL_KNOWN_IMAGES = (
 class Config(Input):
     images: tuple[ImageConfig, ...] = _WELL_KNOWN_IMAGES
     controller: ControllerConfig = ControllerConfig()
+    database: DatabaseConfig | None = None
+    team: TeamConfig = TeamConfig()
+    hub: HubConfig | None = None
     pools: dict[Identifier, PoolConfig] = {}
     nodes: dict[Identifier, NodeConfig] = {}
 
@@ -188,4 +234,5 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
     this_machine = {socket.gethostname().split(".")[0] or "local": NodeConfig()}
     nodes = _DEMO_NODES if demo else config.nodes or this_machine
     pools = {"default": PoolConfig()} | config.pools
-    return config.model_copy(update={"nodes": nodes, "pools": pools})
+    database = None if demo else config.database
+    return config.model_copy(update={"nodes": nodes, "pools": pools, "database": database})

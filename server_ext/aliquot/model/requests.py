@@ -116,7 +116,10 @@ class Amounts(Input):
 class Size(Amounts):
     """What a session asks for, and in which pool."""
 
-    pool: Identifier = "default"
+    project: Identifier | None = None
+    """By default `default`, or for those who are not in that, the first of their projects."""
+    pool: Identifier | None = None
+    """By default `default`, or if the project may not use that, the first that it may."""
     selector: dict[Identifier, Name] = Field(default={}, max_length=16)
     """Labels that a node must have. Alternatives are joined by `|`."""
     time_limit: Seconds | None = None
@@ -204,7 +207,6 @@ class SessionRequest(Demand):
     command: Command
     """An argument vector. No shell reads it."""
     name: Name | None = None
-    project: Identifier = "default"
     environment: Text | None = None
     """A conda environment's name, or the folder of a virtual or conda environment."""
     workdir: Text | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from aliquot.model.resources import Layout, Resources
 from aliquot.model.states import Kind
+from aliquot.model.team import UnixAccount
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,5 @@ class SessionSpec:
     """The id of its working folder's copy; empty if that had no files."""
     commands: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Of the roles that have their own."""
+    account: UnixAccount | None = None
+    """What its members run as, if not the controller's own account."""

@@ -50,12 +50,14 @@ class Reason(StrEnum):
     DEPENDENCY = "dependency"
     START_TIME = "start-time"
     ARRAY_LIMIT = "array-limit"
+    QUOTA = "quota"
     # Why it waits, or a warning while it runs.
     GPU_OUT_OF_SERVICE = "gpu-out-of-service"
     # A warning.
     MPS_ABSENT = "mps-absent"
     # A warning, and then why the attempt ended.
     OVER_SHARE = "over-share"
+    IDLE = "idle"
     # Why an attempt ended.
     EXIT_CODE = "exit-code"
     START_FAILED = "start-failed"

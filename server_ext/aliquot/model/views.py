@@ -53,6 +53,14 @@ class ArrayView(View):
     limit: int | None
 
 
+class IdleView(View):
+    since: datetime
+    warned_at: datetime
+    seen_at: datetime | None
+    stops_after: datetime
+    """From then on it may be stopped."""
+
+
 class ShareView(View):
     uuid: str
     index: int
@@ -84,6 +92,8 @@ class MemberView(View):
 
 class SessionView(View):
     id: str
+    outline: bool
+    """It is someone else's. What it runs, and its message and exit code, are left empty."""
     name: str
     kind: str
     owner: str
@@ -120,6 +130,10 @@ class SessionView(View):
     preemptible: bool
     preemptions: int
     """Attempts that were preempted. They use up no retries."""
+    borrowing: bool
+    """It runs past its quota, and so gives way to any session that is within one."""
+    idle: IdleView | None
+    """Present while its owner is warned that it is idle."""
     after: list[str]
     start_at: datetime | None
     array: ArrayView | None
@@ -149,6 +163,7 @@ class Preview(View):
     message: str
     position: int | None
     wait: WaitView | None
+    pool: str
     node: str | None
     gpus: list[ShareView]
     notes: list[str]
@@ -163,12 +178,20 @@ class Info(View):
     version: str
     installation: str
     user: str
+    admin: bool
+    projects: dict[str, str]
+    """The caller's role in each."""
+    project: str | None
+    """The one that is used unless another is named."""
+    is_shared: bool
+    """It has more than one user."""
     host_id: str
-    """Equal for callers of the controller's own account and machine."""
+    """Equal for callers on its machine, in the account that their processes would run as."""
     mode: Literal["embedded", "foreground", "background"]
-    pid: int
+    pid: int | None
+    """For administrators, as is the state folder."""
     demo: bool
-    state_folder: str
+    state_folder: str | None
     start_timeout: int
     workdir_limit: int
     """The most bytes of a working folder that are sent to containers."""

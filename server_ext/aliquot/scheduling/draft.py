@@ -13,6 +13,7 @@ from aliquot.scheduling.cluster import Cluster
 from aliquot.scheduling.gangs import Seats, find_seats
 from aliquot.scheduling.parties import Holder, Rank, Waiting
 from aliquot.scheduling.policy import Placement, Policy
+from aliquot.scheduling.quotas import BORROWED, Quotas
 from aliquot.scheduling.reservations import Reservation, promised, reserve
 from aliquot.scheduling.sieve import Sieve
 
@@ -40,8 +41,9 @@ class _View:
 
 
 class Draft:
-    def __init__(self, snapshot: Cluster, policy: Policy) -> None:
-        self.cluster = snapshot.fork()
+    def __init__(self, snapshot: Cluster, policy: Policy, quotas: Quotas | None = None) -> None:
+        self.cluster, self._quotas = snapshot.fork(), quotas or Quotas({})
+        self._quotas.rank_borrowers(self.cluster)
         self.reservation: Reservation | None = None
         self.promises: dict[str, tuple[Waiting, Seats]] = {}
         """Those who will start as soon as the holders that are leaving have gone."""
@@ -64,7 +66,14 @@ class Draft:
         if seats:
             views = self._unpromised, self._unreserved, self._soon
             _seat(session, seats, dict.fromkeys([self.cluster, *(v.cluster for v in views if v)]))
+            self._quotas.take(session, (seat.grant for seat in seats))
         return seats
+
+    def lend(self, session: Waiting) -> Seats | None:
+        """Start it past its quota, on what nobody else has a use for."""
+        if self._unpromised.sieve.rules_out(session):
+            return None
+        return self.start(replace(session, priority=BORROWED))
 
     def promise(self, session: Waiting) -> list[Holder] | None:
         """Give it the room of those who are leaving, or can be made to. Returns the latter."""
@@ -86,6 +95,7 @@ class Draft:
             kept[name] = promised(session, grants, now.node(name), soon.node(name))
         _seat(session, seats, [soon])
         self.promises[session.id] = session, seats
+        self._quotas.take(session, (seat.grant for seat in seats))
         self._unpromised = self._unpromised.withholding(kept)
         self._unreserved = (
             self._unreserved.withholding(kept) if self.reservation else self._unpromised

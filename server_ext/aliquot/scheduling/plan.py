@@ -1,7 +1,7 @@
 """One scheduling pass: a snapshot goes in; starts, preemptions and the rest's reasons come out."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aliquot.scheduling.cluster import Cluster
@@ -9,7 +9,9 @@ from aliquot.scheduling.draft import Draft
 from aliquot.scheduling.gangs import Seats
 from aliquot.scheduling.parties import Holder, Waiting
 from aliquot.scheduling.policy import Order, Policy
+from aliquot.scheduling.quotas import Quotas
 from aliquot.scheduling.reservations import Reservation
+from aliquot.scheduling.wording import Why
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,36 @@ class Plan:
     reservation: Reservation | None
     draft: Draft = field(compare=False, repr=False)
     """Its `cluster` has the starts in it. An `Explainer` reads from it why the others wait."""
+    over_quota: Mapping[str, Why] = field(default_factory=dict)
+    """These have no place in the queue."""
 
 
-def schedule(snapshot: Cluster, waiting: Sequence[Waiting], policy: Policy) -> Plan:
-    draft = Draft(snapshot, policy)
-    starts, waits = [], []
+def schedule(
+    snapshot: Cluster, waiting: Sequence[Waiting], policy: Policy, quotas: Quotas | None = None
+) -> Plan:
+    """`quotas` is brought up to date, for the next pool's pass."""
+    draft = Draft(snapshot, policy, quotas)
+    starts, waits, over = [], [], []
     preemptions: list[Preemption] = []
     for session in _in_order(waiting, draft.cluster, policy.order):
-        if seats := draft.start(session):
+        if quotas and (excess := quotas.excess(session, draft.cluster, policy.patience)):
+            over.append((session, excess))
+        elif seats := draft.start(session):
             starts.append(Start(session, seats))
-            continue
-        waits.append(session)
-        if (victims := draft.promise(session)) is not None:
-            preemptions += (Preemption(victim, session) for victim in victims)
         else:
-            draft.reserve(session)
-    return Plan(tuple(starts), tuple(preemptions), tuple(waits), draft.reservation, draft)
+            waits.append(session)
+            if (victims := draft.promise(session)) is not None:
+                preemptions += (Preemption(victim, session) for victim in victims)
+            else:
+                draft.reserve(session)
+    held = {}
+    for session, excess in over:
+        assert quotas is not None
+        if quotas.may_borrow(session) and (seats := draft.lend(session)):
+            starts.append(Start(session, seats))
+        else:
+            held[session.id] = quotas.why(session, excess)
+    return Plan(tuple(starts), tuple(preemptions), tuple(waits), draft.reservation, draft, held)
 
 
 def _in_order(waiting: Sequence[Waiting], cluster: Cluster, order: Order) -> Iterator[Waiting]:
