@@ -19,6 +19,7 @@ from aliquot.model.errors import Conflict
 from aliquot.model.frames import Output
 from aliquot.model.requests import TerminalSize
 from aliquot.model.resources import Grant, Limit
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 
 
@@ -52,7 +53,7 @@ class EngineContext:
     state_folder: Path
     """The engine's own, on the controller's machine."""
     controller_url: str
-    """Reaches the controller from its own machine."""
+    """Reaches the controller from its own machine, and admits only those who have a token."""
     notify: Callable[[str, Topology | None], None] = lambda _node, _topology: None
     """Call it when a node is lost or found, in the latter case with what it has now."""
     has_this_machine: bool = False
@@ -61,8 +62,8 @@ class EngineContext:
 
 @dataclass(frozen=True)
 class Capabilities:
-    shares_controller_account: bool
-    """Members run on the controller's machine as its account, and may inherit from a caller."""
+    shares_controller_machine: bool
+    """Members are processes of the controller's machine, and may inherit from a caller."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class MemberRef:
     attempt: int
     host: str
     node: str
+    account: str | None = field(default=None, compare=False)
+    """The `ids` of `Program.account`."""
 
     @property
     def id(self) -> str:
@@ -104,6 +107,8 @@ class Program:
     inherited: Mapping[str, str] | None = field(default=None, repr=False)
     """The caller's variables, to use instead of the engine's own basic ones."""
     image: str | None = None
+    account: UnixAccount | None = None
+    """What to run it as, if not the controller's own account."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +247,9 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """The controller is ending. Members are left as they are."""
+
+    def refusal_of(self, account: UnixAccount) -> str | None:
+        """Why members must not run as that: it would give them power over a node."""
 
     async def check(self, program: Program) -> None:
         """Raise `InvalidInput` for what is known, before queueing, never to start."""

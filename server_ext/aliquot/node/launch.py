@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import stat
 import subprocess
 import termios
 from typing import Any
@@ -61,17 +62,22 @@ def launch(
 ) -> "subprocess.Popen[bytes]":
     """Start `command` in a session of its own, with `files` as its three standard streams."""
 
+    account = job["become"]
+
     def in_child() -> None:
-        linux.die_with_parent()
         if memory:
             memory.enter()
         if terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        if account:
+            _become(account, job["workdir"])
+        linux.die_with_parent()  # Last, since changing accounts undoes it.
 
     try:
         return subprocess.Popen(
             [*job["activation"], *command],
-            cwd=job["workdir"],
+            cwd=None if account else job["workdir"],
+            umask=job["umask"],
             env={"TERM": "xterm-256color"} | job["env"] if terminal else job["env"],
             stdin=files[0],
             stdout=files[1],
@@ -88,4 +94,16 @@ def launch(
             message += " Give each word as an argument of its own, or use `sh -c`."
         raise LaunchError(message, code) from None
     except subprocess.SubprocessError:
-        raise LaunchError("Cannot move the command into its cgroup.", 126) from None
+        step = f"run as {account['name']} in {job['workdir']!r}" if account else "enter its cgroup"
+        raise LaunchError(f"The command cannot {step}.", 126) from None
+
+
+def _become(account: dict[str, Any], workdir: str) -> None:
+    """`Popen` would enter the folder first, as root, and so past any closed one above it."""
+    for stream in range(3):
+        if stat.S_ISFIFO(os.fstat(stream).st_mode) or os.isatty(stream):
+            os.fchown(stream, account["uid"], -1)  # Or it could not open /dev/stdout.
+    os.setgroups(account["groups"])
+    os.setgid(account["gid"])
+    os.setuid(account["uid"])
+    os.chdir(workdir)

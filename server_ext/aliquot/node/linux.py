@@ -3,7 +3,7 @@
 import ctypes
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -11,6 +11,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261}
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}
 _MPOL_PREFERRED, _MPOL_INTERLEAVE, _MPOL_PREFERRED_MANY = 1, 3, 5
 _BITS_PER_WORD = 8 * ctypes.sizeof(ctypes.c_ulong)
 
@@ -31,6 +32,16 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def take_file_rights(uid: int, gid: int, groups: Sequence[int]) -> None:
+    """For this thread alone, and for good. The C library's `setgroups` would change them all."""
+    number, array = _SETGROUPS[os.uname().machine], (ctypes.c_uint * len(groups))(*groups)
+    _checked(_libc.syscall(ctypes.c_long(number), ctypes.c_long(len(groups)), array))
+    for change, wanted in ((_libc.setfsgid, gid), (_libc.setfsuid, uid)):
+        change(wanted)
+        if change(-1) != wanted:  # They report no errors, only what was in force.
+            raise PermissionError(0, "the controller may not act as another account")
 
 
 def set_memory_policy(nodes: list[int], interleave: bool) -> None:

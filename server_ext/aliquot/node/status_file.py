@@ -16,6 +16,7 @@ HOST_BOOT_VARIABLE = "ALIQUOT_HOST_BOOT_ID"
 BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id"
 
 _NAME = "status.json"
+_LARGEST = 1 << 20
 _BALLAST = "ballast"
 _BALLAST_SIZE = 1 << 18
 
@@ -37,12 +38,13 @@ def write_status(folder: str, status: dict[str, Any]) -> None:
 
 
 def read_status(folder: str) -> dict[str, Any] | None:
+    """A container may have put anything there, such as a pipe. That is as good as no file."""
     try:
-        with open(os.path.join(folder, _NAME)) as file:
-            status: dict[str, Any] = json.load(file)
-    except FileNotFoundError:
+        with open(os.open(os.path.join(folder, _NAME), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = json.loads(file.read(_LARGEST) or b"")
+    except (FileNotFoundError, IsADirectoryError, ValueError):
         return None
-    return status
+    return status if isinstance(status, dict) else None
 
 
 def lay_ballast(folder: str) -> None:

@@ -1,30 +1,24 @@
-"""One connection to a node: its Docker, and a helper container that lasts as long as it does."""
+"""One connection to a node: its Docker, and helper containers that last as long as it does."""
 
 import asyncio
 import os
-import secrets
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import docker
 
 from aliquot.engines.docker import containers, runtime
-from aliquot.engines.docker.channels import Line
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Daemon, Refused
-from aliquot.engines.docker.guests import Guests
 from aliquot.engines.docker.helper.host import Facts
-from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.layout import Account
-from aliquot.engines.docker.remote import Helper, to_controller
+from aliquot.engines.docker.helpers import Helpers
+from aliquot.engines.docker.remote import Helper
 from aliquot.engines.docker.spares import Spares
-from aliquot.engines.docker.ssh import route_to
-from aliquot.engines.protocol import Disconnected, EngineContext, EngineError
-from aliquot.hardware import simulated
+from aliquot.engines.docker.ssh import Route, route_to
+from aliquot.engines.protocol import EngineContext, EngineError
 from aliquot.model.config import NodeConfig
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 
 _TIDYING = 3
@@ -35,17 +29,36 @@ _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 class Contact:
     name: str
     config: NodeConfig
+    route: Route
     daemon: Daemon
-    helper: Helper
-    topology: Topology
-    facts: Facts
-    volumes: containers.Volumes
+    helpers: Helpers
     spares: Spares
-    guests: Guests
-    seen_at: str | None
-    without_gpus: str | None
-    """Why its Docker gives containers no NVIDIA GPUs, if it does not."""
-    ended: "asyncio.Task[None]"
+
+    @property
+    def helper(self) -> Helper:
+        """The one to ask about the node itself."""
+        return self.helpers.own.helper
+
+    @property
+    def topology(self) -> Topology:
+        return self.helpers.own.topology
+
+    @property
+    def facts(self) -> Facts:
+        return self.helpers.own.facts
+
+    @property
+    def ended(self) -> "asyncio.Task[None]":
+        return self.helpers.own.ended
+
+    def refusal_of(self, account: UnixAccount) -> str | None:
+        if account.uid == self.route.uid:
+            return f"uid {account.uid} is the account by which Aliquot logs in to {self.name}."
+        if self.route.gid in (account.gid, *account.groups):
+            return (
+                f"the group {self.route.gid} may use Docker on {self.name}, which is root's power."
+            )
+        return None
 
 
 @asynccontextmanager
@@ -53,56 +66,17 @@ async def make_contact(
     name: str, config: NodeConfig, context: EngineContext
 ) -> AsyncIterator[Contact]:
     assert config.address is not None
-    shape = config.simulate and simulated.simulate(name, config.simulate, context.config_folder)
     async with AsyncExitStack() as parts:
         route = await parts.enter_async_context(route_to(config.address))
         daemon = await parts.enter_async_context(Daemon.at(name, route.socket))
-        volumes = await _install(daemon, context.installation, name)
-        errors, without_gpus = bytearray(), None
-        for with_gpus in (True, False):
-            setup = containers.helper(context, name, config, volumes, daemon, with_gpus=with_gpus)
-            try:
-                line = await parts.enter_async_context(_helper(daemon, setup, context, errors))
-                break
-            except Refused as error:
-                if not with_gpus:
-                    raise
-                without_gpus = error.text
-        ended = asyncio.create_task(line.run())
-        parts.callback(ended.cancel)
-        helper, settings = Helper(line), context.settings
-        try:
-            topology, facts = await helper.call(
-                Service.begin,
-                context.installation,
-                {name: config},
-                settings,
-                Account.ours(),
-                shape or None,
-            )
-        except Disconnected:
-            last_words = errors.decode(errors="replace").strip()[-600:]
-            raise EngineError(f"Aliquot's helper does not run on {name}. {last_words}") from None
-        guests = Guests(daemon, helper, context, config, topology, facts.boot_id)
-        parts.callback(guests.close)
+        helpers = Helpers(name, config, context, daemon)
+        parts.push_async_callback(helpers.close)
+        await helpers.begin(await _install(daemon, context.installation, name))
         spares = Spares(daemon, context.installation)
         await spares.clear()
         parts.push_async_callback(_briefly, spares.clear)
         await _remove_older_versions(daemon, context.installation)
-        yield Contact(
-            name,
-            config,
-            daemon,
-            helper,
-            topology,
-            facts,
-            volumes,
-            spares,
-            guests,
-            route.seen_at,
-            without_gpus,
-            ended,
-        )
+        yield Contact(name, config, route, daemon, helpers, spares)
 
 
 async def _briefly(work: Callable[[], Awaitable[None]]) -> None:
@@ -150,22 +124,3 @@ async def _remove_version(daemon: Daemon, volume: str, version: str) -> None:
     with suppress(Refused):
         await daemon.ask(lambda api: api.remove_volume(volume))
         await daemon.ask(lambda api: api.remove_image(f"{runtime.REPOSITORY}:{version}"))
-
-
-@asynccontextmanager
-async def _helper(
-    daemon: Daemon, setup: dict[str, Any], context: EngineContext, errors: bytearray
-) -> AsyncIterator[Line]:
-    """It exits when its input ends, and Docker then removes it."""
-    name = f"aliquot-helper-{secrets.token_hex(6)}"
-    async with AsyncExitStack() as parts:
-        try:
-            await daemon.do(lambda api: api.create_container_from_config(setup, name))
-            read, write = await parts.enter_async_context(daemon.attached(name, errors))
-            await daemon.do(lambda api: api.start(name))
-        except BaseException:
-            await parts.aclose()
-            with suppress(EngineError):
-                await daemon.remove_container(name)
-            raise
-        yield Line(read, write, partial(to_controller, context.controller_url), 1)

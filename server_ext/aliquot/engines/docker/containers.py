@@ -43,11 +43,13 @@ def network_holder_of(ref: MemberRef) -> str:
     return f"{name_of(ref)}-network"
 
 
-def _common(installation: str, command: Sequence[str], labels: Mapping[str, str]) -> Settings:
+def _common(
+    installation: str, command: Sequence[str], labels: Mapping[str, str], account: str | None = None
+) -> Settings:
     return {
         "Entrypoint": command[:1],
         "Cmd": command[1:],
-        "User": f"{os.getuid()}:{os.getgid()}",
+        "User": account or layout.own_account().ids,
         "WorkingDir": "/",
         "Labels": {INSTALLATION_LABEL: installation, **labels},
         "Healthcheck": {"Test": ["NONE"]},
@@ -83,6 +85,7 @@ def helper(
     config: NodeConfig,
     volumes: Volumes,
     daemon: Daemon,
+    account: str | None,
     *,
     with_gpus: bool,
 ) -> Settings:
@@ -96,7 +99,7 @@ def helper(
         "LogConfig": {"Type": "none"},
         "Mounts": [
             _mount(volumes.state, runtime.STATE),
-            _mount(volumes.runtime, runtime.ROOT),
+            _mount(volumes.runtime, runtime.ROOT, read_only=account is not None),
             _mount("/dev", str(DEV), read_only=True),
             _mount("/etc/passwd", "/etc/passwd", read_only=True),
             _mount(os.path.dirname(claims), os.path.dirname(claims)),
@@ -106,7 +109,7 @@ def helper(
         host |= _nvidia(["all"], ["gpu", "utility"], daemon)
     declared = [file for device in config.devices for file in device.files]
     host["Devices"] = [*host.get("Devices", ()), *_devices(declared)]
-    return _common(context.installation, command, {HELPER_LABEL: node}) | {
+    return _common(context.installation, command, {HELPER_LABEL: node}, account) | {
         "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
         **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
         "HostConfig": host,
@@ -151,7 +154,7 @@ def member(installation: str, spec: MemberSpec, place: Place) -> Settings:
     folder = f"{place.volumes.state_path}/members/{ref.id}"
     own = layout.mounts_of(spec, shared)
     memory = grant.memory and max(grant.memory, LEAST_CONTAINER_MEMORY)
-    host = _unprivileged() | {
+    host: Settings = _unprivileged() | {
         "NetworkMode": place.network,
         "ExtraHosts": [f"{name}:{address}" for name, address in place.hosts.items()],
         "Memory": memory,
@@ -169,8 +172,10 @@ def member(installation: str, spec: MemberSpec, place: Place) -> Settings:
     if not place.topology.simulated:
         uuids = [share.gpu.uuid for share in grant.shares if share.gpu.accelerator == "nvidia"]
         host |= _hardware(spec, place, uuids)
+    if (account := spec.program.account) and account.groups:
+        host["GroupAdd"] = sorted({*host.get("GroupAdd", ()), *map(str, account.groups)})
     command = [*runtime.python("aliquot.node.container"), layout.MEMBER, place.facts.boot_id]
-    settings = _common(installation, command, {MEMBER_LABEL: ref.id}) | {
+    settings = _common(installation, command, {MEMBER_LABEL: ref.id}, ref.account) | {
         "Image": spec.program.image,
         # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
         "Env": [f"NVIDIA_VISIBLE_DEVICES={','.join(uuids) or 'void'}"],

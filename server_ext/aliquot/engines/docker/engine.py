@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 
 from aliquot.engines.content import content_of
-from aliquot.engines.docker import calls, containers, layout, starting
+from aliquot.engines.docker import calls, containers, layout, observing, starting
 from aliquot.engines.docker.channels import splice
 from aliquot.engines.docker.contact import Contact
-from aliquot.engines.docker.daemon import Refused
 from aliquot.engines.docker.execution import RemoteExec
 from aliquot.engines.docker.helper.service import Service
 from aliquot.engines.docker.networks import Networks
 from aliquot.engines.docker.nodes import Nodes
 from aliquot.engines.docker.records import Records
 from aliquot.engines.docker.remote import Helper, upload
+from aliquot.engines.docker.reports import believable
 from aliquot.engines.process.ports import LOOPBACK
 from aliquot.engines.protocol import (
     Capabilities,
@@ -44,16 +44,18 @@ from aliquot.model.errors import InvalidInput, quoted
 from aliquot.model.files import is_shared
 from aliquot.model.frames import Output, Stream
 from aliquot.model.requests import TerminalSize
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import log_files
 
 _SYSTEM_FOLDERS = "/aliquot", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys"
 _LONGEST_MEASURING = 20
-_LOOKS = 30
+_SUPERVISORS_TIME = 15
+"""To end a member after its grace. A member can suspend its supervisor, and then Docker must."""
 
 
 class DockerEngine:
-    capabilities = Capabilities(shares_controller_account=False)
+    capabilities = Capabilities(shares_controller_machine=False)
 
     def __init__(self, context: EngineContext) -> None:
         self._installation = context.installation
@@ -85,13 +87,23 @@ class DockerEngine:
             with suppress(Disconnected, TimeoutError):
                 async with asyncio.timeout(_LONGEST_MEASURING):
                     contact = self._nodes[node].now()
-                    found = await contact.helper.call(Service.stats, node, members)
-                    guests = (await contact.guests.usages()).items()
-                    more = {ref: usage for ref, usage in guests if ref in members}
-                    return replace(found, members={**found.members, **more})
+                    accounts = {ref.account for ref in members if ref.account}
+                    others = asyncio.gather(
+                        *(observing.usages_of_another(contact, each, members) for each in accounts)
+                    )
+                    found = await observing.stats(contact, None, members)
+                    return replace(
+                        found, members=dict(ChainMap(*await others, dict(found.members)))
+                    )
         return NodeStats(Conditions(unreachable=self._nodes.problem(node) or "It does not answer."))
 
     # A member's life
+
+    def refusal_of(self, account: UnixAccount) -> str | None:
+        """A node that does not answer now refuses when a member starts there."""
+        return next(
+            filter(None, (node.refusal_of(account) for node in self._nodes.answering())), None
+        )
 
     async def check(self, program: Program) -> None:
         workdir = program.workdir
@@ -104,8 +116,10 @@ class DockerEngine:
         self, members: Sequence[MemberRef], ports: Sequence[str]
     ) -> Mapping[MemberRef, Prepared]:
         async def one(ref: MemberRef) -> Prepared:
-            link = self._nodes[ref.node]
-            chosen = await link.patiently(lambda n: n.helper.call(Service.prepare, ref, ports))
+            async def work(node: Contact) -> Mapping[str, int]:
+                return await (await node.helpers.of(ref)).helper.call(Service.prepare, ref, ports)
+
+            chosen = await self._nodes[ref.node].patiently(work)
             url = f"unix://{layout.MEMBER}/{layout.CONTROLLER_SOCKET}"
             return Prepared(LOOPBACK, chosen, f"{layout.MEMBER}/files", url, ref.host)
 
@@ -124,7 +138,9 @@ class DockerEngine:
     async def start(self, spec: MemberSpec) -> MemberStatus:
         async def work(node: Contact) -> MemberStatus:
             complete = await starting.with_network_variables(spec, await self._everyones(spec))
-            status = await node.guests.start(complete)
+            status = believable(
+                await (await node.helpers.of(spec.ref)).guests.start(complete), spec.ref
+            )
             if not (spec.peers or spec.host_network or spec.runtime):
                 node.spares.replenish(self._networks.name_for(node, [spec.ref]))
             return status
@@ -137,20 +153,31 @@ class DockerEngine:
         return {name: await self._nodes[name].reach() for name in names}
 
     async def _helper_of(self, ref: MemberRef) -> Helper:
-        return await self._nodes[ref.node].now().guests.helper_of(ref)
+        return await self._nodes[ref.node].now().helpers.inner(ref)
+
+    async def _keeper_of(self, ref: MemberRef) -> Helper:
+        """The one that has its files."""
+        return (await self._nodes[ref.node].now().helpers.of(ref)).helper
 
     async def signal(self, ref: MemberRef, name: str) -> None:
         await (await self._helper_of(ref)).call(Service.signal, ref, name)
 
     async def watch(self, ref: MemberRef) -> MemberStatus:
         try:
-            return await self._nodes[ref.node].patiently(partial(_watch, ref))
+            return await self._nodes[ref.node].patiently(partial(observing.watch, ref))
         except NodeLost as error:
             return MemberStatus(ref, 0, {}, Ending(Cause.NODE_LOST, detail=error.message))
 
     async def stop(self, ref: MemberRef, grace: float) -> MemberStatus | None:
         async def work(node: Contact) -> MemberStatus | None:
-            return await (await node.guests.helper_of(ref)).call(Service.stop, ref, grace)
+            backstop = asyncio.create_task(
+                observing.kill_later(ref, node, grace + _SUPERVISORS_TIME)
+            )
+            try:
+                status = await (await node.helpers.inner(ref)).call(Service.stop, ref, grace)
+            finally:
+                backstop.cancel()
+            return believable(status, ref) if status else None
 
         try:
             status = await self._nodes[ref.node].patiently(work)
@@ -171,11 +198,12 @@ class DockerEngine:
 
     async def _remove(self, ref: MemberRef) -> None:
         async def work(node: Contact) -> None:
+            helper = (await node.helpers.of(ref)).helper
             if not self._records.log_folder(ref).exists():
-                await self._records.keep_log(ref, await node.helper.open(Service.log_files, ref))
+                await self._records.keep_log(ref, await helper.open(Service.log_files, ref))
             for name in (containers.name_of(ref), containers.network_holder_of(ref)):
                 await node.daemon.remove_container(name)
-            await node.helper.call(Service.teardown, ref)
+            await helper.call(Service.teardown, ref)
 
         self._ready.discard(ref)
         self._locks.pop(ref, None)
@@ -195,7 +223,11 @@ class DockerEngine:
         found: dict[MemberRef, MemberStatus] = {}
         for node in self._nodes.answering():
             with suppress(Disconnected):
-                statuses = await node.helper.call(Service.members)
+                statuses = await observing.members(node, None)
+                for more in await asyncio.gather(
+                    *(observing.members_of_another(node, a) for a in node.helpers.accounts)
+                ):
+                    statuses += more
                 given_up = (ref for ref in self._records.abandoned if ref.node == node.name)
                 found |= {ref: MemberStatus(ref, 0, {}) for ref in given_up}
                 found |= {each.ref: each for each in statuses if each.ref.node == node.name}
@@ -217,7 +249,9 @@ class DockerEngine:
                 node = (
                     await link.reach() if follow or ref in self._records.abandoned else link.now()
                 )
-                helper = await node.guests.helper_of(ref) if follow else node.helper
+                helper = (
+                    await node.helpers.inner(ref) if follow else (await node.helpers.of(ref)).helper
+                )
                 with await helper.open(Service.logs, ref, after, tail, follow) as channel:
                     async for frame in calls.chunks(channel):
                         piece = Output.unpack(frame)
@@ -255,42 +289,24 @@ class DockerEngine:
         return await asyncio.open_connection(sock=theirs)
 
     async def put_file(self, ref: MemberRef, path: str, data: AsyncIterable[bytes]) -> None:
-        await upload(
-            await self._nodes[ref.node].now().helper.open(Service.put_file, ref, path), data
-        )
+        await upload(await (await self._keeper_of(ref)).open(Service.put_file, ref, path), data)
 
     async def get_file(self, ref: MemberRef, path: str) -> AsyncGenerator[bytes, None]:
-        with await self._nodes[ref.node].now().helper.open(Service.get_file, ref, path) as channel:
+        with await (await self._keeper_of(ref)).open(Service.get_file, ref, path) as channel:
             async with aclosing(calls.chunks(channel)) as chunks:
                 async for chunk in chunks:
                     yield chunk
 
     async def changed_files(self, ref: MemberRef) -> Mapping[str, Stamp]:
+        async def work(node: Contact) -> Mapping[str, Stamp]:
+            return await (await node.helpers.of(ref)).helper.call(Service.changed_files, ref)
+
         try:
-            link = self._nodes[ref.node]
-            return await link.patiently(lambda node: node.helper.call(Service.changed_files, ref))
+            return await self._nodes[ref.node].patiently(work)
         except NodeLost:
             self._abandon(ref)
             raise
 
     async def edit_files(self, ref: MemberRef, bundle: Path) -> None:
-        channel = await self._nodes[ref.node].now().helper.open(Service.edit_files, ref)
+        channel = await (await self._keeper_of(ref)).open(Service.edit_files, ref)
         await upload(channel, content_of(bundle))
-
-
-async def _watch(ref: MemberRef, node: Contact) -> MemberStatus:
-    status = await (await node.guests.helper_of(ref)).call(Service.watch, ref)
-    if not status.ending or status.ending.cause is not Cause.LOST:
-        return status
-    cause, detail = Cause.LOST, f"Its container on {node.name} was removed."
-    with suppress(Refused):
-        for _ in range(_LOOKS):  # Docker learns how it ended a moment after we do.
-            if not (await node.daemon.state_of(containers.name_of(ref)))["Running"]:
-                break
-            await asyncio.sleep(0.1)
-        found = await node.daemon.ask(lambda api: api.inspect_container(containers.name_of(ref)))
-        cause = (
-            Cause.OOM if found["State"]["OOMKilled"] and found["HostConfig"]["Memory"] else cause
-        )
-        detail = f"Its container on {node.name} was stopped, as when Docker restarts."
-    return replace(status, ending=replace(status.ending, cause=cause, detail=detail))

@@ -13,7 +13,7 @@ from aliquot.engines.docker import calls, containers, runtime
 from aliquot.engines.docker.channels import Line
 from aliquot.engines.docker.daemon import Daemon
 from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.layout import Account
+from aliquot.engines.docker.layout import own_account
 from aliquot.engines.docker.remote import Helper, to_controller
 from aliquot.engines.protocol import (
     EngineContext,
@@ -112,7 +112,7 @@ class Guests:
                     ref,
                     self._config,
                     context.settings,
-                    Account.ours(),
+                    own_account(),
                     self._topology,
                 )
                 result.set_result(helper)

@@ -4,12 +4,11 @@ import getpass
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Self
 
 from aliquot.engines.protocol import MemberSpec
 from aliquot.model.files import is_shared
+from aliquot.model.team import UnixAccount
 
 MEMBER = "/aliquot"
 """The member's own folder of the node's volume."""
@@ -19,26 +18,21 @@ CONTROLLER_SOCKET = "controller.sock"
 _DEFAULT_WORKDIR = f"{MEMBER}/work"
 
 
-@dataclass(frozen=True)
-class Account:
-    name: str
-    uid: int
-    gid: int
+def own_account() -> UnixAccount:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):
+        name = "user"
+    return UnixAccount(name, os.getuid(), os.getgid())
 
-    @classmethod
-    def ours(cls) -> Self:
-        try:
-            name = re.sub(r"[^\w.@-]", "_", getpass.getuser())
-        except (KeyError, OSError):
-            name = "user"
-        return cls(name, os.getuid(), os.getgid())
 
-    def files(self) -> dict[str, str]:
-        """They take the place of the image's in `/etc`."""
-        passwd = f"{self.name}:x:{self.uid}:{self.gid}::{HOME}:/bin/sh\n"
-        passwd += "root:x:0:0::/root:/bin/sh\n" * bool(self.uid)
-        group = f"{self.name}:x:{self.gid}:\n" + "root:x:0:\n" * bool(self.gid)
-        return {"passwd": f"{passwd}nobody:x:65534:65534::/:/bin/false\n", "group": group}
+def account_files(account: UnixAccount) -> dict[str, str]:
+    """They take the place of the image's in `/etc`."""
+    name, uid, gid = re.sub(r"[^\w.@-]", "_", account.name), account.uid, account.gid
+    passwd = f"{name}:x:{uid}:{gid}::{HOME}:/bin/sh\n" + "root:x:0:0::/root:/bin/sh\n" * bool(uid)
+    group = f"{name}:x:{gid}:\n" + "root:x:0:\n" * bool(gid)
+    group += "".join(f"group{each}:x:{each}:{name}\n" for each in account.groups)
+    return {"passwd": f"{passwd}nobody:x:65534:65534::/:/bin/false\n", "group": group}
 
 
 def workdir_of(spec: MemberSpec) -> str:

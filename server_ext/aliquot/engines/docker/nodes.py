@@ -84,9 +84,10 @@ class Nodes:
             raise EngineError("That Docker is not this machine's own.", code="other-machine")
         has_gpus = any(gpu.accelerator == "nvidia" for gpu in node.topology.gpus)
         if node.facts.has_nvidia_card and not has_gpus:
+            cause = node.helpers.without_gpus or " ".join(node.topology.notes).rstrip(".")
             raise EngineError(
                 f"{node.name} has an NVIDIA GPU, but its containers do not get it: "
-                f"{node.without_gpus or ' '.join(node.topology.notes).rstrip('.')}. Check that "
+                f"{cause}. Check that "
                 "`nvidia-smi` works there, install NVIDIA's container toolkit, and restart Docker.",
                 code="no-gpu-toolkit",
             )

@@ -1,16 +1,13 @@
 """The controller's end of a line to a helper."""
 
-import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
-from urllib.parse import unquote
 
-from aliquot.client.sockets import short_path
 from aliquot.engines.docker import calls
 from aliquot.engines.docker.channels import Channel, Closed, Line, splice
 from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.relay import open_socket
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +48,4 @@ async def upload(channel: Channel, data: AsyncIterable[bytes]) -> None:
 async def to_controller(url: str, channel: Channel) -> None:
     """A helper opens a channel only to carry a member's connection to the controller."""
     with suppress(OSError):
-        with short_path(Path(unquote(url.removeprefix("unix://")))) as address:
-            streams = await asyncio.open_unix_connection(address)
-        await splice(channel, *streams)
+        await splice(channel, *await open_socket(url))

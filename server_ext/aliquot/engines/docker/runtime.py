@@ -82,9 +82,10 @@ def write_image(target: IO[bytes]) -> None:
 
 
 def _entry(name: str, kind: bytes) -> tarfile.TarInfo:
-    """The user's own, so that the helper can write its state and Python its byte code."""
+    """The user's own, so that Python can write its byte code."""
     entry = tarfile.TarInfo(name.lstrip("/"))
-    entry.type, entry.mode, entry.uid, entry.gid = kind, 0o755, os.getuid(), os.getgid()
+    entry.type, entry.uid, entry.gid = kind, os.getuid(), os.getgid()
+    entry.mode = 0o777 if name == STATE else 0o755  # Each account's volume begins as a copy of it.
     return entry
 
 

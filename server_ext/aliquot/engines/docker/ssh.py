@@ -4,6 +4,7 @@ It is OpenSSH's own client, so that everything in the user's configuration works
 """
 
 import asyncio
+import os
 import re
 import secrets
 import shlex
@@ -26,7 +27,8 @@ _GREETING = "aliquot:"
 # `cat` ends with our side of its input, so the connection cannot outlive the controller.
 _SCRIPT = (
     'if [ ! -S "$0" ]; then s=absent; elif [ ! -w "$0" ]; then s=denied; else s=usable; fi; '
-    f'echo; echo "{_GREETING} $s $(id -un) $SSH_CONNECTION"; exec cat'
+    'g=$(stat -Lc %g "$0" 2>/dev/null || echo 0); '
+    f'echo; echo "{_GREETING} $s $(id -u) $g $(id -un) $SSH_CONNECTION"; exec cat'
 )
 _CAUSES = (
     (
@@ -59,6 +61,10 @@ class Route:
     """Docker's, on this machine."""
     seen_at: str | None = None
     """The node's own address in the connection."""
+    uid: int | None = None
+    """Of the account that is logged in to."""
+    gid: int | None = None
+    """Of Docker's socket."""
 
 
 def host_of(address: str) -> str | None:
@@ -68,7 +74,10 @@ def host_of(address: str) -> str | None:
 @asynccontextmanager
 async def route_to(address: str) -> AsyncIterator[Route]:
     if address.startswith("unix://"):
-        yield Route(Path(address.removeprefix("unix://")))
+        socket, gid = Path(address.removeprefix("unix://")), None
+        with suppress(OSError):
+            gid = os.stat(socket).st_gid
+        yield Route(socket, gid=gid)
         return
     url = urlsplit(address)
     login, path = f"ssh://{url.netloc}", url.path.rstrip("/") or DOCKER_SOCKET
@@ -86,10 +95,10 @@ async def route_to(address: str) -> AsyncIterator[Route]:
         raise EngineError("There is no `ssh` here. Install OpenSSH's client.") from None
     assert process.stdout is not None
     try:
-        seen_at = await _greeting(process.stdout, login, path)
+        route = await _greeting(process.stdout, login, path, local)
         discarding = asyncio.create_task(_discard(process.stdout))
         try:
-            yield Route(local, seen_at)
+            yield route
         finally:
             discarding.cancel()
     finally:
@@ -106,16 +115,16 @@ async def _discard(output: asyncio.StreamReader) -> None:
         pass
 
 
-async def _greeting(output: asyncio.StreamReader, login: str, path: str) -> str | None:
+async def _greeting(output: asyncio.StreamReader, login: str, path: str, local: Path) -> Route:
     host, said = host_of(login), ""
     while not (line := (await output.readline()).decode(errors="replace")).startswith(_GREETING):
         if not line:
             raise _failure(said, login)
         said += line
-    _, state, user, *connection = line.split()
+    _, state, uid, gid, user, *connection = line.split()
     if state != "usable":
         raise socket_problem(path, str(host), user, is_absent=state == "absent")
-    return connection[2] if len(connection) == 4 else None
+    return Route(local, connection[2] if len(connection) == 4 else None, int(uid), int(gid))
 
 
 def socket_problem(path: str, host: str, user: str, *, is_absent: bool) -> EngineError:

@@ -12,7 +12,7 @@ from aliquot.engines.docker.daemon import Refused, unless
 from aliquot.engines.docker.helper.service import Service
 from aliquot.engines.docker.networks import Networks
 from aliquot.engines.docker.pulling import pull
-from aliquot.engines.docker.remote import upload
+from aliquot.engines.docker.remote import Helper, upload
 from aliquot.engines.protocol import EngineError, MemberSpec
 from aliquot.engines.stamps import stamps_in
 
@@ -27,8 +27,11 @@ async def make_ready(
     """`nodes` are those of all the attempt's members. Each step can be repeated."""
     ref, members = spec.ref, [spec.ref, *spec.peers]
     node, name = nodes[ref.node], containers.name_of(ref)
-    if await node.helper.call(Service.lay_out, spec):
-        await _fill(spec, node)
+    if spec.program.account and (why := node.refusal_of(spec.program.account)):
+        raise EngineError(f"It cannot run as its owner's Unix account: {why}")
+    post = await node.helpers.of(ref)
+    if await post.helper.call(Service.lay_out, spec):
+        await _fill(spec, post.helper)
 
     network, hosts = networks.name_for(node, members), {}
     if spec.host_network:
@@ -40,7 +43,7 @@ async def make_ready(
         holder = await node.spares.take(ref)
         network = f"container:{holder}" if holder else network
     place = containers.Place(
-        node.config, node.topology, node.facts, node.volumes, node.daemon, network, hosts
+        node.config, node.topology, node.facts, post.volumes, node.daemon, network, hosts
     )
     await _create(node, name, containers.member(installation, spec, place), progress)
     try:
@@ -52,7 +55,7 @@ async def make_ready(
         await node.daemon.do(lambda api: api.start(name))
 
     peers = [peer.host for peer in spec.peers]
-    while not await (await node.guests.helper_of(ref)).call(Service.is_up, ref, peers):
+    while not await (await node.helpers.inner(ref)).call(Service.is_up, ref, peers):
         state = await node.daemon.state_of(name)
         if not state["Running"]:
             said = await node.daemon.ask(lambda api: api.logs(name, tail=5))
@@ -60,20 +63,20 @@ async def make_ready(
             raise EngineError(f"Its container on {node.name} ended at once: {cause}")
 
 
-async def _fill(spec: MemberSpec, node: Contact) -> None:
+async def _fill(spec: MemberSpec, helper: Helper) -> None:
     if spec.bundle:
-        await upload(await node.helper.open(Service.edit_files, spec.ref), content_of(spec.bundle))
+        await upload(await helper.open(Service.edit_files, spec.ref), content_of(spec.bundle))
     if spec.leaders_outputs:
-        await _restore(spec, spec.leaders_outputs, node)
-        await node.helper.call(Service.take_all_as_sent, spec.ref)
+        await _restore(spec, spec.leaders_outputs, helper)
+        await helper.call(Service.take_all_as_sent, spec.ref)
     if spec.earlier_outputs:
-        await _restore(spec, spec.earlier_outputs, node)
-    await node.helper.call(Service.note_filled, spec.ref)
+        await _restore(spec, spec.earlier_outputs, helper)
+    await helper.call(Service.note_filled, spec.ref)
 
 
-async def _restore(spec: MemberSpec, folder: Path, node: Contact) -> None:
+async def _restore(spec: MemberSpec, folder: Path, helper: Helper) -> None:
     for name, stamp in (await asyncio.to_thread(stamps_in, folder)).items():
-        channel = await node.helper.open(Service.restore, spec.ref, name, stamp)
+        channel = await helper.open(Service.restore, spec.ref, name, stamp)
         await upload(channel, no_content() if stamp.link else content_of(folder / name))
 
 

@@ -21,9 +21,9 @@ async def address_of(node: Contact, others: Sequence[Contact]) -> str:
     """The one at which the others reach it."""
     if node.config.advertise:
         return str(node.config.advertise)
-    if node.seen_at in node.facts.interfaces:
-        return node.seen_at
-    known = (each.seen_at for each in others if each.seen_at in each.facts.interfaces)
+    if node.route.seen_at in node.facts.interfaces:
+        return node.route.seen_at
+    known = (each.route.seen_at for each in others if each.route.seen_at in each.facts.interfaces)
     routed = await node.helper.call(Service.address_towards, next(known, None))
     if address := routed or next(iter(node.facts.interfaces), None):
         return address

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from aliquot.client import logging_out
 from aliquot.engines.process import confinement
 from aliquot.engines.process.devices import Devices
-from aliquot.engines.process.job import build_job, surroundings
+from aliquot.engines.process.job import Surroundings, build_job, surroundings
+from aliquot.engines.process.member_folder import MemberFolder
 from aliquot.engines.process.mps import Daemons
+from aliquot.engines.process.other_accounts import OPEN_FOLDERS, OpenFolders, with_rights_of
 from aliquot.engines.process.ports import LOOPBACK
 from aliquot.engines.process.supervised import Supervised, explained
 from aliquot.engines.protocol import (
@@ -28,15 +30,19 @@ from aliquot.hardware import simulated
 from aliquot.hardware.machine import Machine
 from aliquot.model.config import NodeConfig, PoolConfig
 from aliquot.model.errors import InvalidInput
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
+
+T = TypeVar("T")
 
 
 class ProcessEngine(Supervised):
-    capabilities = Capabilities(shares_controller_account=True)
+    capabilities = Capabilities(shares_controller_machine=True)
 
     def __init__(self, context: EngineContext) -> None:
         super().__init__(context)
         self._mps = Daemons(context.installation)
+        self._open_folders = OpenFolders(context.controller_url)
 
     async def probe(self) -> Mapping[str, Topology]:
         nodes = self._context.nodes
@@ -57,6 +63,9 @@ class ProcessEngine(Supervised):
                     name, node.simulate, self._context.config_folder
                 )
         self._adopt_claims()
+        for folder in map(MemberFolder, list(self._members.glob("*"))):
+            if (status := folder.read()) and status.get("account") and folder.is_supervised():
+                await self._route_back(MemberRef(**status["ref"]))
         self._topologies = topologies
         return topologies
 
@@ -66,24 +75,37 @@ class ProcessEngine(Supervised):
     def remove_node(self, name: str) -> None:
         raise InvalidInput("This machine and simulated nodes are set in aliquot.toml.")
 
+    async def close(self) -> None:
+        self._open_folders.close()
+        await super().close()
+
+    def refusal_of(self, account: UnixAccount) -> str | None:
+        return None
+
     async def check(self, program: Program) -> None:
-        await asyncio.to_thread(surroundings, program)
+        await asyncio.to_thread(_surroundings, program)
 
     async def prepare(
         self, members: Sequence[MemberRef], ports: Sequence[str]
     ) -> Mapping[MemberRef, Prepared]:
-        url = self._context.controller_url
-        return {
-            ref: Prepared(
-                LOOPBACK, self._ports_for(ref, ports), str(self._folder(ref).files), url, LOOPBACK
-            )
-            for ref in members
-        }
+        prepared = {}
+        for ref in members:
+            url, files = await self._route_back(ref), str(self._folder(ref).files)
+            prepared[ref] = Prepared(LOOPBACK, self._ports_for(ref, ports), files, url, LOOPBACK)
+        return prepared
+
+    async def _route_back(self, ref: MemberRef) -> str:
+        if ref.account is None:
+            return self._context.controller_url
+        with explained("run the member as its own account"):
+            return await self._open_folders.open(self._folder(ref), int(ref.account.split(":")[0]))
 
     async def teardown(self, members: Sequence[MemberRef]) -> None:
         for ref in members:
             if (link := self._folder(ref).mps).is_symlink():
                 await to_the_end(partial(self._leave_mps, link))
+            if ref.account:
+                self._open_folders.remove(self._folder(ref))
         await super().teardown(members)
 
     def _leave_mps(self, link: Path) -> None:
@@ -104,6 +126,8 @@ class ProcessEngine(Supervised):
         with explained("start the member"):
             job = await to_the_end(partial(self._job, spec, launcher))
             folder.write_files(spec.files)
+            if account := spec.program.account:
+                self._open_folders.hand_over(folder, account.uid)
             # No await from here to the spawn, so no cancellation gets in between.
             folder.write(job["status"])
             await asyncio.to_thread(folder.spawn(job, launcher, claim).wait)
@@ -112,12 +136,17 @@ class ProcessEngine(Supervised):
         folder, topology = self._folder(spec.ref), self._topologies[spec.ref.node]
         confined = confinement.simulated(spec)
         if devices := self._devices_of(spec.ref.node):
-            if confinement.wants_mps(spec) and not folder.mps.is_symlink():
-                folder.mps.symlink_to(self._mps.folder_for(spec.grant.shares))
-            join_mps = partial(self._mps.join, spec.grant.shares, launcher)
+            join_mps = partial(self._join_mps, spec, launcher)
             confined = confinement.set_up(spec, devices.machine, folder.gpucap, join_mps)
-        places = surroundings(spec.program), folder.path, self._log_folder(spec.ref)
+        places = _surroundings(spec.program), folder.path, self._log_folder(spec.ref)
         return build_job(spec, self._context, topology, confined, *places)
+
+    def _join_mps(self, spec: MemberSpec, launcher: Sequence[str]) -> dict[str, str]:
+        if spec.program.account:
+            raise EngineError("MPS serves one account at a time, and this runs as its own")
+        if not (link := self._folder(spec.ref).mps).is_symlink():
+            link.symlink_to(self._mps.folder_for(spec.grant.shares))
+        return self._mps.join(spec.grant.shares, launcher)
 
     async def changed_files(self, ref: MemberRef) -> Mapping[str, Stamp]:
         return {}  # It works in the folder itself.
@@ -143,3 +172,16 @@ class ProcessEngine(Supervised):
         if status is None:
             raise EngineError("The member has not started, or has been removed.")
         return Path(status["workdir"], path)
+
+    def _folder(self, ref: MemberRef) -> MemberFolder:
+        return MemberFolder(self._members / ref.id, OPEN_FOLDERS / ref.id if ref.account else None)
+
+    async def _for_member(self, ref: MemberRef, work: Callable[[], T]) -> T:
+        if (status := self._folder(ref).read()) is None:
+            raise EngineError("The member has been removed.")
+        account = UnixAccount(**status["account"]) if status.get("account") else None
+        return await asyncio.to_thread(with_rights_of, account, work)
+
+
+def _surroundings(program: Program) -> Surroundings:
+    return with_rights_of(program.account, partial(surroundings, program))

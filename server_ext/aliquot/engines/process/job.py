@@ -17,10 +17,14 @@ from aliquot.hardware.environments import Environment, find_environment
 from aliquot.model.errors import InvalidInput, quoted
 from aliquot.model.requests import is_reserved_variable
 from aliquot.model.resources import NumaPolicy
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import status_file
 
 MEMBER_VARIABLE = "ALIQUOT_MEMBER_ID"
+
+_TEAM_UMASK = 0o027
+"""What a user's members make is for that user, and for their group."""
 
 # Conda packages such as CUDA toolkits set themselves up in these scripts. The command stays an
 # argument vector: the shell only passes it on.
@@ -34,18 +38,23 @@ Surroundings = tuple[Path, dict[str, str], list[str]]
 
 
 def surroundings(program: Program) -> Surroundings:
-    base = _basic_variables()
+    """Call it with the rights of the program's account."""
+    base = _basic_variables(program.account)
+    home = base["HOME"]
     if program.inherited is not None:
         base = without_mps(without_library(program.inherited))
     variables = {**base, **program.variables}
-    workdir = Path.home() / os.path.expanduser(program.workdir or "")
-    if not os.path.isdir(workdir):
-        raise InvalidInput(f"workdir: {quoted(str(workdir))} is not a folder.")
+    workdir = Path(home, _from_home(program.workdir or "", home))
+    if not os.path.isdir(f"{workdir}/."):
+        raise InvalidInput(f"workdir: {quoted(str(workdir))} is not a folder that you can enter.")
     variables["PWD"] = str(workdir)
     if program.environment is None:
         return workdir, variables, []
 
-    environment = find_environment(program.environment, workdir, {**os.environ, **variables})
+    ours = {} if program.account else os.environ
+    environment = find_environment(
+        _from_home(program.environment, home), workdir, {**ours, **variables}
+    )
     variables = _activated(variables, environment) | {
         name: value for name, value in program.variables.items() if name != "PATH"
     }
@@ -55,10 +64,19 @@ def surroundings(program: Program) -> Surroundings:
     return workdir, variables, []
 
 
-def _basic_variables() -> dict[str, str]:
-    user = getpass.getuser()
+def _from_home(path: str, home: str) -> str:
+    return home + path[1:] if path.partition("/")[0] == "~" else os.path.expanduser(path)
+
+
+def _basic_variables(account: UnixAccount | None) -> dict[str, str]:
+    user, home = getpass.getuser(), str(Path.home())
+    if account:
+        user, home = (
+            account.name,
+            account.home if account.home and os.path.isdir(account.home) else "/",
+        )
     return {
-        "HOME": str(Path.home()),
+        "HOME": home,
         "USER": user,
         "LOGNAME": user,
         "LANG": "C.UTF-8",
@@ -91,7 +109,8 @@ def build_job(
     log_folder: Path,
 ) -> dict[str, Any]:
     workdir, variables, activation = around
-    grant = spec.grant
+    grant, account = spec.grant, spec.program.account
+    become = asdict(account) if account and spec.program.image is None else None
     # Preferring every node would only override the kernel's better default: the local one.
     interleave = grant.numa_policy is NumaPolicy.INTERLEAVE
     everywhere = 1 < len(grant.numa_nodes) == len(topology.numa_nodes) and not interleave
@@ -103,6 +122,8 @@ def build_job(
         "log_limit": context.settings.log_limit,
         "command": spec.program.command,
         "activation": activation,
+        "become": become,
+        "umask": _TEAM_UMASK if account else -1,
         "workdir": str(workdir),
         "env": variables | confinement.variables | {MEMBER_VARIABLE: spec.ref.id},
         "preload": confinement.preload and str(confinement.preload),
@@ -120,6 +141,7 @@ def build_job(
             "run": spec.run,
             "boot_id": status_file.boot_id(),
             "workdir": str(workdir),
+            "account": become,
             "state": status_file.PENDING,
             "limits": confinement.limits | unlimited,
             "capped": confinement.capped,

@@ -21,10 +21,11 @@ _SUPERVISOR_VARIABLES = ("LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS
 
 
 class MemberFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.files = path / "files"
-        self.gpucap = path / "gpucap"
+    def __init__(self, path: Path, open_part: Path | None = None) -> None:
+        """`open_part` is for what the member itself needs, if it cannot enter `path`."""
+        self.path, self.open_part = path, open_part or path
+        self.files = self.open_part / "files"
+        self.gpucap = self.open_part / "gpucap"
         self.mps = path / "mps"
         """A link to the folder of the MPS daemon that the member uses."""
         self._socket = path / "supervisor.sock"

@@ -6,13 +6,15 @@ import json
 import os
 import shutil
 import signal
+import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeVar
 
 from aliquot.engines.process import processes
 from aliquot.engines.process.devices import NOTHING, Devices, Running
@@ -36,6 +38,8 @@ from aliquot.model.states import Reason
 from aliquot.model.topology import Topology
 from aliquot.node import log_files, status_file
 
+T = TypeVar("T")
+
 _CHUNK = 1 << 20
 _PORTS_FILE = "ports.json"
 
@@ -54,6 +58,15 @@ def explained(action: str) -> Iterator[None]:
 async def _kill_orphans(ref: MemberRef, cgroup: str | None) -> None:
     while not await asyncio.to_thread(processes.kill_orphans, ref.id, cgroup):
         pass
+
+
+def _open_plain_file(path: Path) -> BinaryIO:
+    """A pipe would keep a thread waiting for ever."""
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError("it is not a plain file")
+    return file
 
 
 def _read_ports(file: Path) -> dict[str, int]:
@@ -89,6 +102,10 @@ class Supervised(ABC):
     def _supervisor(self, ref: MemberRef) -> int:
         """Its process id, as we see it. Raises `EngineError` unless it runs."""
 
+    async def _for_member(self, ref: MemberRef, work: Callable[[], T]) -> T:
+        """Do something to its files, with no more rights than it has."""
+        return await asyncio.to_thread(work)
+
     def _may_run(self, folder: MemberFolder) -> bool:
         return folder.is_supervised()
 
@@ -103,7 +120,8 @@ class Supervised(ABC):
             promised = {port for each in self._ports.values() for port in each.values()}
             chosen, folder = choose_ports(names, promised), self._folder(ref)
             with explained("make the member's folder"):
-                folder.files.mkdir(mode=0o700, parents=True, exist_ok=True)
+                for each in (folder.path, folder.files):
+                    each.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (folder.path / _PORTS_FILE).write_text(json.dumps(chosen))
             self._ports[ref.id] = chosen
         return self._ports[ref.id]
@@ -259,17 +277,18 @@ class Supervised(ABC):
         target = self._in_workdir(ref, path)
         draft = target.with_name(f".aliquot-{uuid.uuid4().hex}")
         with explained(f"write {path!r}"):
-            target.parent.mkdir(parents=True, exist_ok=True)
+            await self._for_member(ref, lambda: target.parent.mkdir(parents=True, exist_ok=True))
             try:
-                with draft.open("wb") as file:
+                with await self._for_member(ref, lambda: draft.open("xb")) as file:
                     async for chunk in data:
                         await asyncio.to_thread(file.write, chunk)
-                os.replace(draft, target)
+                await self._for_member(ref, lambda: draft.replace(target))
             finally:
-                draft.unlink(missing_ok=True)
+                await self._for_member(ref, lambda: draft.unlink(missing_ok=True))
 
     async def get_file(self, ref: MemberRef, path: str) -> AsyncGenerator[bytes, None]:
-        with explained(f"read {path!r}"), self._in_workdir(ref, path).open("rb") as file:
+        opening = partial(_open_plain_file, self._in_workdir(ref, path))
+        with explained(f"read {path!r}"), await self._for_member(ref, opening) as file:
             while chunk := await asyncio.to_thread(file.read, _CHUNK):
                 yield chunk
 

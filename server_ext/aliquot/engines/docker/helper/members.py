@@ -16,7 +16,7 @@ from aliquot.engines.docker.layout import (
     CONTROLLER_SOCKET,
     HOME,
     MEMBER,
-    Account,
+    account_files,
     folders_of,
     workdir_of,
 )
@@ -30,6 +30,7 @@ from aliquot.engines.protocol import EngineContext, EngineError, MemberRef, Memb
 from aliquot.engines.threads import to_the_end
 from aliquot.hardware.machine import Machine
 from aliquot.model.files import is_shared
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import container, linux, status_file
 
@@ -46,7 +47,7 @@ class ContainerMembers(Supervised):
     def __init__(
         self,
         context: EngineContext,
-        account: Account,
+        account: UnixAccount,
         to_controller: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]],
     ) -> None:
         super().__init__(context)
@@ -76,7 +77,7 @@ class ContainerMembers(Supervised):
         with explained(f"make the member's folder on {self._node}"):
             for name in folders_of(spec, self._config.shared):
                 (folder / name).mkdir(parents=True, exist_ok=True)
-            for name, text in self._account.files().items():
+            for name, text in account_files(spec.program.account or self._account).items():
                 (folder / name).write_text(text)
             status_file.lay_ballast(str(folder))
             if is_copy := not is_shared(workdir, self._config.shared):
@@ -111,6 +112,9 @@ class ContainerMembers(Supervised):
                             return True
                     await asyncio.sleep(_POLL * (10 if peers else 1))
         return False
+
+    def is_vacant(self) -> bool:
+        return not any(self._members.glob("*"))
 
     def is_guest(self, ref: MemberRef) -> bool:
         return _is_guest(self._folder(ref).path)
@@ -182,7 +186,8 @@ class ContainerMembers(Supervised):
             confined.limits["numa"] = False, "in a container, only reserved memory is bound"
             if grant.shares and grant.shares[0].gpu.accelerator != "amd":
                 confined.limits["gpu"] = True, "the container has only these devices"
-        variables = {"HOME": HOME, "USER": self._account.name, "LOGNAME": self._account.name}
+        user = (spec.program.account or self._account).name
+        variables = {"HOME": HOME, "USER": user, "LOGNAME": user}
         variables |= {"PWD": workdir_of(spec), **spec.program.variables}
         around = Path(workdir_of(spec)), variables, list[str]()
         topology, logs = self._topologies[self._node], Path(MEMBER, "log")

@@ -12,7 +12,6 @@ from aliquot.engines.docker import calls, runtime
 from aliquot.engines.docker.channels import Channel, splice
 from aliquot.engines.docker.helper import guest, host
 from aliquot.engines.docker.helper.members import ContainerMembers
-from aliquot.engines.docker.layout import Account
 from aliquot.engines.process.supervised import explained
 from aliquot.engines.protocol import (
     EngineContext,
@@ -25,6 +24,7 @@ from aliquot.engines.protocol import (
 from aliquot.engines.threads import to_the_end
 from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.requests import TerminalSize
+from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 
 _CHUNK = 1 << 20
@@ -42,7 +42,7 @@ class Service:
         installation: str,
         nodes: Mapping[str, NodeConfig],
         settings: ControllerConfig,
-        account: Account,
+        account: UnixAccount,
         simulated: Topology | None,
     ) -> tuple[Topology, host.Facts]:
         context = EngineContext(installation, nodes, settings, Path("/"), Path(runtime.STATE), "")
@@ -69,7 +69,7 @@ class Service:
         ref: MemberRef,
         config: NodeConfig,
         settings: ControllerConfig,
-        account: Account,
+        account: UnixAccount,
         topology: Topology,
     ) -> None:
         nodes, state = {ref.node: config}, guest.state_folder(ref)
@@ -128,6 +128,9 @@ class Service:
 
     async def members(self) -> Sequence[MemberStatus]:
         return await self._members.members()
+
+    async def is_vacant(self) -> bool:
+        return self._members.is_vacant()
 
     async def stats(self, node: str, members: Sequence[MemberRef]) -> NodeStats:
         return await self._members.stats(node, members)
