@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 pytest.register_assert_rewrite("tests.engines.conformance", "tests.support")
@@ -7,6 +9,7 @@ from tests.support.site import Site  # noqa: E402
 from tests.support.waiting import eventually  # noqa: E402
 from tests.testbeds.docker import two_engines  # noqa: E402
 from tests.testbeds.hosts import Lab  # noqa: E402
+from tests.testbeds.postgres import Postgres  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +56,21 @@ def built_driver(tmp_path_factory):
 def gpu_site(site, built_driver):
     """This machine, with one stand-in GPU of 40 GiB."""
     return site.with_driver(driver.Driver(built_driver, site.folder / "driver"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.full)])
+def new_database(request, tmp_path):
+    """Gives where an empty database is, of each kind in turn."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database
+    numbers = itertools.count()
+    return lambda: tmp_path / f"{next(numbers)}.db"
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ def open_lab(site, tmp_path):
     labs = []
     with chromium() as browser:
 
-        def open_lab(server, **options):
-            labs.append(Lab(browser, server, **options))
+        def open_lab(server, kind=Lab, **options):
+            labs.append(kind(browser, server, **options))
             return labs[-1]
 
         yield open_lab

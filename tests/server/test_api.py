@@ -13,6 +13,7 @@ from websockets.sync.client import connect
 from aliquot.client import background_loop
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
+from aliquot.client.destination import find_destination
 from aliquot.client.tunnel import LocalPort
 from aliquot.server.api.routing import ROUTES
 from tests.engines.conformance import ECHO_SERVER
@@ -42,23 +43,13 @@ def test_the_openapi_document_is_valid_and_has_every_route(server):
     assert sum(map(len, document["paths"].values())) == len(ROUTES)
 
 
-@pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
-def test_every_route_needs_a_valid_key(server, route):
-    path = route.path.format(id="any", port="shell", name="box")
-    if route.method == "WEBSOCKET":
-        with pytest.raises(InvalidStatus, match="401"):
-            open_socket(server, path, key="wrong")
-        return
-    for headers in (
-        {},
-        {"Authorization": "token wrong"},
-        {"Authorization": ""},
-        {"Authorization": "token"},
-    ):
-        reply = httpx.request(
-            route.method, f"{server.url}{API}/{path}", headers=headers, trust_env=False
-        )
-        assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthenticated")
+@pytest.mark.parametrize(
+    "header", [None, "token wrong", "", "token", "token aq_", "token aqm_", "Basic x"]
+)
+def test_nothing_but_a_valid_key_will_do(server, header):
+    headers = {} if header is None else {"Authorization": header}
+    reply = httpx.get(f"{server.url}{API}/info", headers=headers, trust_env=False)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthenticated")
 
 
 def test_a_key_in_the_url_counts_for_nothing(server):
@@ -152,7 +143,7 @@ def test_events_tell_of_holders_and_of_places_in_the_queue(client, tmp_path):
 def test_the_tunnel_carries_a_stream_to_a_members_own_port_only(server, client):
     job = client.submit([sys.executable, "-c", ECHO_SERVER, "127.0.0.1", "0"])
     port = int(eventually(lambda: job.logs().endswith("\n") and job.logs()).split()[1])
-    local = LocalPort(Api(Connection(server.url, server.token)), job.id, port)
+    local = LocalPort(Api(Connection(find_destination(server.url, server.token))), job.id, port)
     with socket.create_connection(("127.0.0.1", background_loop.run(local.open()))) as stream:
         stream.sendall(b"ping" * 2_000_000)
         stream.shutdown(socket.SHUT_WR)

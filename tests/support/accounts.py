@@ -8,6 +8,9 @@ from pathlib import Path
 
 import aliquot
 
+FIRST_UID = 23001
+LAB_GID = 23000
+
 
 def as_account(site, name, scratch):
     """`scratch` is the test's own folder, which both accounts must be able to enter."""
@@ -19,6 +22,22 @@ def as_account(site, name, scratch):
     become = f"setpriv --reuid={account.pw_uid} --regid={account.pw_gid} --clear-groups"
     steps = [*_exposing(needed, scratch / "stash"), "umask 077", f'cd "$PWD"; exec {become} "$@"']
     site.launcher = ["unshare", "--mount", "sh", "-ec", "\n".join(steps), "-"]
+    return site
+
+
+def with_people(site, scratch, *names):
+    """Run the site as root, on a machine that seems to have these accounts and a group `lab`."""
+    passwd, group = Path("/etc/passwd").read_text(), Path("/etc/group").read_text()
+    for uid, name in enumerate(names, start=FIRST_UID):
+        (home := scratch / "homes" / name).mkdir(0o700, parents=True)
+        os.chown(home, uid, uid)
+        passwd += f"{name}:x:{uid}:{uid}::{home}:/bin/sh\n"
+        group += f"{name}:x:{uid}:\n"
+    (scratch / "passwd").write_text(passwd)
+    (scratch / "group").write_text(f"{group}lab:x:{LAB_GID}:{','.join(names)}\n")
+    binds = (f"mount --bind {scratch}/{name} /etc/{name}" for name in ("passwd", "group"))
+    as_account(site, "root", scratch)
+    site.launcher[-2] = "\n".join([*binds, site.launcher[-2]])
     return site
 
 

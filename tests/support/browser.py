@@ -41,10 +41,13 @@ class Lab:
         self.visit(server)
 
     def visit(self, server):
-        self.page.goto(f"{server.url}lab?token={server.token}")
+        self.enter(server)
         self.page.wait_for_function("window.jupyterapp !== undefined")
         expect(self.page.locator(".jp-LauncherCard").first).to_be_visible()
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def enter(self, server):
+        self.page.goto(f"{server.url}lab?token={server.token}")
 
     @property
     def notebook(self):

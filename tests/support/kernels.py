@@ -40,11 +40,20 @@ class Kernel:
     def close(self):
         return self.server.http.delete(f"api/sessions/{self.document['id']}")
 
-    def send(self, code):
-        header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "version": "5.3"}
-        header |= {"session": self._client_id, "username": ""}
-        message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+    def send(self, code, subshell=None):
         content = {"code": code, "silent": False, "stop_on_error": False}
+        return self._request("shell", "execute_request", content, subshell_id=subshell)
+
+    def new_subshell(self):
+        self._request("control", "create_subshell_request", {})
+        while "subshell_id" not in (content := json.loads(self.socket.recv(60))["content"]):
+            pass
+        return content["subshell_id"]
+
+    def _request(self, channel, kind, content, **more):
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "version": "5.3"}
+        header |= {"session": self._client_id, "username": "", **more}
+        message = {"header": header, "parent_header": {}, "metadata": {}, "channel": channel}
         self.socket.send(json.dumps(message | {"content": content}))
         return header["msg_id"]
 

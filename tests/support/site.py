@@ -7,12 +7,17 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import httpx
+from websockets.sync.client import connect
 
 import aliquot
+from aliquot.client import background_loop
+from aliquot.client.api import Api
+from aliquot.client.connection import Connection
+from aliquot.client.destination import Destination
 from aliquot.client.home import Home
 from aliquot.engines.process.member_folder import MemberFolder
 from tests.driver import CONTEXT_BYTES
@@ -59,8 +64,19 @@ class Server:
         if token:
             self.http.headers["Authorization"] = f"token {token}"
 
-    def client(self):
-        return aliquot.Client(self.url, self.token)
+    def client(self, key=None):
+        return aliquot.Client(self.url, key or self.token)
+
+    def ask(self, method, path, key, body=None):
+        """A request of Aliquot's API, with someone's key or with none."""
+        headers = {"Authorization": f"token {key}"} if key else {}
+        url = f"{self.url}aliquot/api/v1/{path}"
+        return httpx.request(method, url, json=body, headers=headers, timeout=60, trust_env=False)
+
+    def open(self, path, key, prefix="aliquot/api/v1/"):
+        headers = {"Authorization": f"token {key}"} if key else {}
+        url = self.url.replace("http", "ws", 1) + prefix + path
+        return connect(url, additional_headers=headers, proxy=None, max_size=None)
 
     def kernelspec(self, **size):
         return self.http.post("aliquot/jupyter/kernelspecs", json=size).json()
@@ -100,6 +116,13 @@ class Site:
     def with_one_gpu(self, more=""):
         (self.home / "machine.json").write_text(json.dumps(ONE_GPU))
         self.configure(f'[nodes.box]\nsimulate = "machine.json"\n{more}')
+        return self
+
+    def with_database(self, location):
+        """After the rest of the configuration. A SQLite file is the default, and ignored."""
+        if isinstance(location, str):
+            with (self.home / "aliquot.toml").open("a") as file:
+                file.write(f'\n[database]\nurl = "{location}"\n')
         return self
 
     def with_driver(self, driver, more=""):
@@ -186,12 +209,26 @@ class Site:
 
     def serve(self, *arguments, port=None):
         port = port or free_port()
-        key_file = self.state("--demo" in arguments) / "key"
-        server = self._start(["aliquot", "serve", "--port", port, *arguments], port, "", None)
-        server.token = eventually(lambda: key_file.exists() and key_file.read_text().strip())
+        server = self.start(["aliquot", "serve", "--port", port, *arguments], port)
+        eventually(lambda: self.is_served("--demo" in arguments))
+        server.token = self.api("POST", "keys", {}, demo="--demo" in arguments)["key"]
         server.http.headers["Authorization"] = f"token {server.token}"
-        server.http.get("aliquot/api/v1/info")  # It answers once the controller is up.
         return server
+
+    def api(self, method, path, body=None, demo=False):
+        """A request as the controller's own account."""
+
+        async def ask():
+            async with aclosing(Api(Connection(Destination(Home(self.home, demo).url)))) as api:
+                reply = await api.connection.request(method, path, body)
+                return reply.json() if reply.content else None
+
+        return background_loop.run(ask())
+
+    def add_user(self, name, **fields):
+        """Returns a key of theirs."""
+        self.api("POST", "users", {"name": name, **fields})
+        return self.api("POST", "keys", {"user": name})["key"]
 
     def lab(
         self, *arguments, command=("aliquot", "lab"), port=None, base_url="", env=None, token=None
@@ -207,7 +244,7 @@ class Site:
             "--LabApp.extension_manager=readonly",
         ]
         env = {"JUPYTER_TOKEN": token} | (env or {})
-        return self._start([*command, *arguments, *options], port, base_url, token, env)
+        return self.start([*command, *arguments, *options], port, base_url, token, env)
 
     def close(self):
         for process in self._processes:
@@ -224,7 +261,7 @@ class Site:
             member.tell(op="stop", grace=0)
             eventually(lambda member=member: not member.is_supervised())
 
-    def _start(self, command, port, base_url, token, env=None):
+    def start(self, command, port, base_url="", token=None, env=None):
         log = self.folder / f"server-{len(self._processes)}.log"
         # Jupyter logs in its signal handler, which fails if it interrupts a buffered write.
         env = {"PYTHONUNBUFFERED": "1"} | (env or {})

@@ -13,6 +13,7 @@ from aliquot import __version__
 from aliquot.cli.calling import call
 from aliquot.cli.trials import Results, Status, try_limits
 from aliquot.client import logging_out
+from aliquot.client.destination import find_destination
 from aliquot.client.home import Home
 from aliquot.control.inventory import Inventory
 from aliquot.hardware.machine import Machine
@@ -42,11 +43,11 @@ def _state(home: Home) -> Results:
 
 
 def _controller(home: Home) -> Results:
-    if not (os.environ.get("ALIQUOT_URL") or home.is_served()):
+    if find_destination().home and not home.is_served():
         yield "ok", "Not running. JupyterLab, or the first command that needs it, starts it."
         return
     info = call(lambda api: api.info())
-    yield "ok", f"Version {info.version}, {info.mode}, process {info.pid}."
+    yield "ok", f"Version {info.version}, {info.mode}{f', process {info.pid}' * bool(info.pid)}."
     if info.version != __version__:
         yield "warning", f"This is version {__version__}. Restart the controller to match."
     for node in call(lambda api: api.nodes()):

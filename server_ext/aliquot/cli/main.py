@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 from aliquot import __version__
-from aliquot.cli import copying, machines, node, run, servers, sessions, simulate, top
+from aliquot.cli import (
+    copying,
+    database,
+    login,
+    machines,
+    node,
+    reports,
+    run,
+    servers,
+    sessions,
+    simulate,
+    team,
+    top,
+)
 from aliquot.cli.terminal import say
 from aliquot.model.errors import AliquotError
 
@@ -32,11 +45,21 @@ app.command()(sessions.why)
 app.command()(sessions.logs)
 app.command()(sessions.wait)
 app.command()(sessions.stop)
+app.command()(sessions.keep)
 app.command("exec")(sessions.execute)
 app.command()(copying.cp)
 app.command()(machines.nodes)
 app.add_typer(node.app, name="node")
 app.command()(top.top)
+app.command()(reports.usage)
+app.command()(login.login)
+app.command()(login.logout)
+app.command()(login.whoami)
+app.add_typer(team.users, name="user")
+app.add_typer(team.projects, name="project")
+app.add_typer(team.keys, name="key")
+app.command()(reports.audit)
+app.add_typer(database.app, name="db")
 app.command()(machines.probe)
 app.command()(machines.doctor)
 app.command()(simulate.simulate)

@@ -105,7 +105,11 @@ def drain(
 
     async def work(api: "Api") -> None:
         await api.drain(name, reason)
-        running = [s for s in await api.sessions() if any(each.node == name for each in s.members)]
+        running = [
+            s
+            for s in await api.sessions(everyone=True)
+            if any(each.node == name for each in s.members)
+        ]
         rest = f" Still on it: {', '.join(each.name for each in running)}." if running else ""
         say(f"{name} is drained; `aliquot node resume {name}` undoes that.{rest}")
         for session in running if wait else ():

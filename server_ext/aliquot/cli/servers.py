@@ -36,16 +36,21 @@ def _check_configuration(home: "Home") -> None:
     import asyncio
 
     from aliquot.control.inventory import Inventory
+    from aliquot.control.locating import database_of
     from aliquot.model.config import load_config
 
     home.create()
-    asyncio.run(Inventory(load_config(home.config_file, demo=home.demo), home, "").check())
+    config = load_config(home.config_file, demo=home.demo)
+    database_of(home, config)
+    asyncio.run(Inventory(config, home, "").check())
 
 
 def lab(context: typer.Context, demo: Demo = False) -> None:
     """Open JupyterLab. Further arguments go to `jupyter lab`."""
+    from aliquot.client.destination import find_destination
+
     home = _home_to_serve(demo)
-    if home.demo or not os.environ.get("ALIQUOT_URL"):
+    if home.demo or find_destination().home:
         _check_configuration(home)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *context.args])
 
@@ -53,8 +58,10 @@ def lab(context: typer.Context, demo: Demo = False) -> None:
 def serve(
     context: typer.Context,
     demo: Demo = False,
-    ip: Annotated[str, typer.Option(metavar="A", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port.")] = 8765,
+    ip: Annotated[str | None, typer.Option(metavar="A", help="By default 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="By default 8765.")
+    ] = None,
     background: Annotated[bool, typer.Option("--background", hidden=True)] = False,
 ) -> None:
     """Run the controller without JupyterLab. Further arguments go to Jupyter's server."""
@@ -71,19 +78,19 @@ def serve(
 
 def shutdown() -> None:
     """End a controller that is not part of a JupyterLab. Running sessions go on."""
-    from aliquot.client.home import Home
+    from aliquot.client.destination import find_destination
 
-    home = None if os.environ.get("ALIQUOT_URL") else Home.find()
+    home = find_destination().home
     if home and not home.is_served():
         return say("No controller is running.")
 
-    async def end(api: "Api") -> tuple[int, int]:
-        info, unfinished = await api.info(), len(await api.sessions())
+    async def end(api: "Api") -> tuple[int | None, int]:
+        info, unfinished = await api.info(), len(await api.sessions(everyone=True))
         await api.shutdown()
         return info.pid, unfinished
 
     pid, unfinished = call(end)
-    if home:
+    if home and pid:
         _wait_until_gone(pid)
     rest = (
         f" Unfinished sessions: {unfinished}. Running ones go on; waiting ones need a controller."

@@ -19,20 +19,24 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of
 
 def ps(
     all: Annotated[bool, typer.Option("--all", "-a", help="Include ended sessions.")] = False,
+    everyone: Annotated[bool, typer.Option("--everyone", "-e", help="Other users' too.")] = False,
     limit: Annotated[int, typer.Option(metavar="N", help="How many ended ones.")] = 1000,
     array: Annotated[str | None, typer.Option(metavar="ID", help="All of one array.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List unfinished sessions."""
+    """List your unfinished sessions."""
     from aliquot.cli.describing import SESSION_HEADER, session_row
 
-    found = call(lambda api: api.sessions(all=all, limit=limit, array=array))
+    found = call(lambda api: api.sessions(all=all, everyone=everyone, limit=limit, array=array))
     if array and not found:
         raise NotFound(f"No array has the id {quoted(array)}. `aliquot show` gives a session's.")
     if as_json:
         print_json(found)
     elif found:
-        print_table([SESSION_HEADER, *map(session_row, found)])
+        rows = [SESSION_HEADER, *map(session_row, found)]
+        owners = ["OWNER", *(session.owner for session in found)]
+        with_owners = ((row[0], owner, *row[1:]) for row, owner in zip(rows, owners, strict=True))
+        print_table(with_owners if everyone else rows)
     else:
         say(
             "No sessions." if all else "No sessions are running or waiting. --all shows ended ones."
@@ -173,6 +177,11 @@ async def _ended(api: "Api", session: "SessionView", or_overdue: bool = False) -
 
 def _is_array(reference: str, found: list["SessionView"]) -> bool:
     return found[0].array is not None and found[0].array.id == reference
+
+
+def keep(reference: Id) -> None:
+    """Count a kernel as used just now, so that it is not stopped for being idle."""
+    say(f"{call(lambda api: api.keep(reference)).name} is kept.")
 
 
 def execute(

@@ -31,7 +31,7 @@ async def _page(api: "Api") -> str:
     from aliquot.cli.usage_tables import page
 
     telemetry = await api.telemetry()
-    return page(await api.nodes(), await api.sessions(), telemetry)
+    return page(await api.nodes(), await api.sessions(everyone=True), telemetry)
 
 
 async def _keep_showing(api: "Api") -> None:

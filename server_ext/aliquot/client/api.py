@@ -46,10 +46,10 @@ def _events() -> TypeAdapter[Event]:
 def _session_path(reference: str) -> str:
     if not reference:
         raise NotFound("A session's id or name cannot be empty. `aliquot ps --all` lists them.")
-    return "sessions/" + _segment(reference)
+    return "sessions/" + segment(reference)
 
 
-def _segment(text: str) -> str:
+def segment(text: str) -> str:
     return quote(text, safe="", errors="replace").replace(".", "%2E")
 
 
@@ -82,7 +82,8 @@ class Api:
         await self.connection.close()
 
     async def info(self) -> Info:
-        return Info.model_validate((await self._request("GET", "info")).json())
+        self._info = Info.model_validate((await self._request("GET", "info")).json())
+        return self._info
 
     async def shutdown(self) -> None:
         await self._request("POST", "shutdown")
@@ -96,14 +97,14 @@ class Api:
         return NodeView.model_validate((await self._request("POST", "nodes", body)).json())
 
     async def remove_node(self, node: str) -> None:
-        await self._request("POST", f"nodes/{_segment(node)}/remove")
+        await self._request("POST", f"nodes/{segment(node)}/remove")
 
     async def drain(self, node: str, reason: str | None = None) -> NodeView:
-        reply = await self._request("POST", f"nodes/{_segment(node)}/drain", {"reason": reason})
+        reply = await self._request("POST", f"nodes/{segment(node)}/drain", {"reason": reason})
         return NodeView.model_validate(reply.json())
 
     async def resume(self, node: str) -> NodeView:
-        reply = await self._request("POST", f"nodes/{_segment(node)}/resume")
+        reply = await self._request("POST", f"nodes/{segment(node)}/resume")
         return NodeView.model_validate(reply.json())
 
     async def telemetry(self) -> list[NodeTelemetry]:
@@ -132,7 +133,7 @@ class Api:
     ) -> Any:
         """`variables` are sent only to a controller of this account and machine."""
         body = request.model_dump(mode="json", exclude_unset=True)
-        self._info = info = self._info or await self.info()
+        info = self._info or await self.info()
         body["caller"] = options.caller(variables if info.host_id == host_id() else {}, workdir)
         try:
             return (await self._request("POST", route, body)).json()
@@ -142,7 +143,11 @@ class Api:
         from aliquot.client import bundles
 
         root = Path(working_folder(body["caller"]["workdir"], request.workdir))
-        shared = await self.shared_folders(request.pool)
+        pool = request.pool
+        if pool is None and info.is_shared:  # The project decides.
+            size = {name: value for name, value in body.items() if name in Demand.model_fields}
+            pool = (await self.preview(Demand.model_validate(size))).pool
+        shared = await self.shared_folders(pool or "default")
         names = await asyncio.to_thread(bundles.listing, root, info.workdir_limit, shared)
         body["bundle"] = await self.send_bundle(root, list(names)) if names else ""
         return (await self._request("POST", route, body)).json()
@@ -196,9 +201,15 @@ class Api:
                 yield FileHeader(*(message[key] for key in FileHeader._fields)), content()
 
     async def sessions(
-        self, *, all: bool = False, limit: int | None = None, array: str | None = None
+        self,
+        *,
+        all: bool = False,
+        everyone: bool = False,
+        limit: int | None = None,
+        array: str | None = None,
     ) -> list[SessionView]:
-        reply = await self._request("GET", "sessions", all=all or None, limit=limit, array=array)
+        flags = {"all": all or None, "everyone": everyone or None}
+        reply = await self._request("GET", "sessions", limit=limit, array=array, **flags)
         return [SessionView.model_validate(session) for session in reply.json()]
 
     async def session_or_array(self, reference: str) -> list[SessionView]:
@@ -215,8 +226,11 @@ class Api:
     async def stop(self, reference: str) -> SessionView:
         return await self._session("POST", f"{_session_path(reference)}/stop")
 
+    async def keep(self, reference: str) -> SessionView:
+        return await self._session("POST", f"{_session_path(reference)}/keep")
+
     async def stop_array(self, array_id: str) -> list[SessionView]:
-        reply = await self._request("POST", f"arrays/{_segment(array_id)}/stop")
+        reply = await self._request("POST", f"arrays/{segment(array_id)}/stop")
         return [SessionView.model_validate(session) for session in reply.json()]
 
     async def restart(self, reference: str, run: int) -> SessionView:

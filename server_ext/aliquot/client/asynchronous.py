@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path, PurePath
 from typing import Self, Unpack
@@ -10,6 +10,7 @@ from typing import Self, Unpack
 from aliquot.client import output
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
+from aliquot.client.destination import find_destination
 from aliquot.client.options import (
     Arguments,
     NodeOptions,
@@ -19,12 +20,14 @@ from aliquot.client.options import (
     session_request,
     size_request,
 )
+from aliquot.client.team_api import TeamApi
 from aliquot.client.working_copy import WorkingCopy
 from aliquot.model.errors import WaitTimeout
 from aliquot.model.frames import Stream
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.requests import NodeRequest
 from aliquot.model.states import State
+from aliquot.model.team_views import UsageRow
 from aliquot.model.validation import validated
 from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
 
@@ -95,6 +98,11 @@ class AsyncSession(SessionFields):
         self._info = await self._api.stop(self.id)
         return await self.wait() if wait and not self.state.ended else self
 
+    async def keep(self) -> Self:
+        """Count a kernel as used just now, so that it is not stopped for being idle."""
+        self._info = await self._api.keep(self.id)
+        return self
+
     async def logs(self, attempt: int | None = None, member: str | None = None) -> str:
         """An attempt's output so far, with both streams in order. The default is the latest."""
         return "".join([text async for text in self._text(attempt, member, follow=False)])
@@ -125,10 +133,10 @@ class AsyncSession(SessionFields):
 
 
 class AsyncClient:
-    """Uses `url` and `token`, else `ALIQUOT_URL` and `ALIQUOT_TOKEN`, else the local controller."""
+    """Uses `url` and `token`, else the variables, the saved login, or the local controller."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._api = Api(Connection(url, token))
+        self._api = Api(Connection(find_destination(url, token)))
 
     async def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> AsyncSession:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""
@@ -153,9 +161,11 @@ class AsyncClient:
         """Find a session by its id, a unique prefix of that, or its name."""
         return AsyncSession(self._api, await self._api.session(reference))
 
-    async def sessions(self, all: bool = False, limit: int | None = None) -> list[AsyncSession]:
-        """Unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
-        views = await self._api.sessions(all=all, limit=limit)
+    async def sessions(
+        self, all: bool = False, limit: int | None = None, *, everyone: bool = False
+    ) -> list[AsyncSession]:
+        """Your unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
+        views = await self._api.sessions(all=all, everyone=everyone, limit=limit)
         return [AsyncSession(self._api, view) for view in views]
 
     async def nodes(self) -> list[NodeView]:
@@ -178,6 +188,19 @@ class AsyncClient:
     async def telemetry(self) -> list[NodeTelemetry]:
         """What the devices and the running members use now."""
         return await self._api.telemetry()
+
+    async def usage(
+        self,
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        by: Sequence[str] | None = None,
+        user: str | None = None,
+        project: str | None = None,
+    ) -> list[UsageRow]:
+        """What was granted, used and spent. Months are written like 2027-03."""
+        team = TeamApi(self._api.connection)
+        return await team.usage(by, since=since, until=until, user=user, project=project)
 
     def events(self, after: int | None = None) -> AsyncGenerator[Event, None]:
         """A snapshot and then every change; or, given an event's id, every change since."""

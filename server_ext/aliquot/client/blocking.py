@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path, PurePath
 from typing import Self, Unpack
 
@@ -10,6 +10,7 @@ from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
 from aliquot.client.options import Arguments, NodeOptions, SessionOptions, SizeOptions
 from aliquot.model.node_views import NodeTelemetry, NodeView
+from aliquot.model.team_views import UsageRow
 from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
 
 
@@ -42,6 +43,11 @@ class Session(SessionFields):
         self._info = run(self._async.stop(wait)).info
         return self
 
+    def keep(self) -> Self:
+        """Count a kernel as used just now, so that it is not stopped for being idle."""
+        self._info = run(self._async.keep()).info
+        return self
+
     def logs(self, attempt: int | None = None, member: str | None = None) -> str:
         """An attempt's output so far, with both streams in order. The default is the latest."""
         return run(self._async.logs(attempt, member))
@@ -61,7 +67,7 @@ class Session(SessionFields):
 
 
 class Client:
-    """Uses `url` and `token`, else `ALIQUOT_URL` and `ALIQUOT_TOKEN`, else the local controller."""
+    """Uses `url` and `token`, else the variables, the saved login, or the local controller."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._by_process = {os.getpid(): AsyncClient(url, token)}
@@ -98,9 +104,12 @@ class Client:
         """Find a session by its id, a unique prefix of that, or its name."""
         return Session(self, run(self._async.session(reference)).info)
 
-    def sessions(self, all: bool = False, limit: int | None = None) -> list[Session]:
-        """Unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
-        return [Session(self, found.info) for found in run(self._async.sessions(all, limit))]
+    def sessions(
+        self, all: bool = False, limit: int | None = None, *, everyone: bool = False
+    ) -> list[Session]:
+        """Your unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
+        found = run(self._async.sessions(all, limit, everyone=everyone))
+        return [Session(self, each.info) for each in found]
 
     def nodes(self) -> list[NodeView]:
         return run(self._async.nodes())
@@ -122,6 +131,18 @@ class Client:
     def telemetry(self) -> list[NodeTelemetry]:
         """What the devices and the running members use now."""
         return run(self._async.telemetry())
+
+    def usage(
+        self,
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        by: Sequence[str] | None = None,
+        user: str | None = None,
+        project: str | None = None,
+    ) -> list[UsageRow]:
+        """What was granted, used and spent. Months are written like 2027-03."""
+        return run(self._async.usage(since=since, until=until, by=by, user=user, project=project))
 
     def events(self, after: int | None = None) -> Generator[Event, None, None]:
         """A snapshot and then every change; or, given an event's id, every change since."""

@@ -2,22 +2,32 @@
 
 import asyncio
 import json
-import os
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlencode
 
+import certifi
 import httpx
 from websockets.asyncio.client import ClientConnection, connect, unix_connect
 from websockets.exceptions import InvalidHandshake, InvalidStatus
 
 from aliquot.client import starting
-from aliquot.client.home import Home
+from aliquot.client.destination import Destination, find_destination
+from aliquot.client.login import saved_login
 from aliquot.client.sockets import short_path
-from aliquot.model.errors import AliquotError, InvalidInput, Unavailable, error_for, quoted
+from aliquot.model.errors import (
+    AliquotError,
+    InvalidInput,
+    Unauthenticated,
+    Unavailable,
+    error_for,
+)
 from aliquot.model.views import API_PATH, API_VERSION
 
 T = TypeVar("T")
@@ -28,24 +38,14 @@ _NETWORK_ERRORS = (httpx.TransportError, OSError, EOFError, InvalidHandshake)
 
 
 class Connection:
-    """Uses `url`, else `ALIQUOT_URL`, else this account's controller, started if need be."""
-
-    def __init__(
-        self, url: str | None = None, token: str | None = None, *, home: Home | None = None
-    ) -> None:
-        url = url or (None if home else os.environ.get("ALIQUOT_URL"))
-        self.home = None if url else home or Home.find()
-        self.url = url or (self.home.url if self.home else "")
+    def __init__(self, destination: Destination | None = None) -> None:
+        self._destination = destination = destination or find_destination()
+        self.home, self.url = destination.home, destination.url
         self._socket_file: Path | None = None
+        self._base = self.url + API_PATH
         if self.url.startswith("unix://"):
             self._socket_file = Path(unquote(self.url.removeprefix("unix://")))
             self._base = f"http://localhost/{API_PATH}"
-        else:
-            self._base = f"{_checked(self.url).removesuffix(f'/{API_PATH[:-1]}')}/{API_PATH}"
-            token = token or os.environ.get("ALIQUOT_TOKEN")
-        if token and not (token.strip().isascii() and token.strip().isprintable()):
-            raise InvalidInput("The token has characters that no key has. Copy it again.")
-        self._headers = {"Authorization": f"token {token.strip()}"} if token else {}
         self._http: httpx.AsyncClient | None = None
         self._resources = ExitStack()
         self._has_answered = False
@@ -58,10 +58,15 @@ class Connection:
         headers: Mapping[str, str] | None = None,
     ) -> httpx.Response:
         """One request, whatever its answer. It may be sent twice, so routes are idempotent."""
-        url = self._base + target
-        return await self._patiently(
-            lambda: self._client().request(method, url, content=content, headers=headers)
-        )
+
+        def attempt() -> Awaitable[httpx.Response]:
+            url, all_headers = self._base + target, self._headers(headers)
+            return self._client().request(method, url, content=content, headers=all_headers)
+
+        response = await self._patiently(attempt)
+        if response.status_code == Unauthenticated.status and await self._renew():
+            return await self._patiently(attempt)
+        return response
 
     async def request(
         self, method: str, path: str, body: object = None, **query: object
@@ -76,7 +81,6 @@ class Connection:
     async def open(self, target: str, headers: Mapping[str, str] | None = None) -> ClientConnection:
         options: dict[str, Any] = {
             "uri": "ws" + self._base.removeprefix("http") + target,
-            "additional_headers": {**self._headers, **(headers or {})},
             "compression": None,
             "max_size": None,
             # A peer that is not reading cannot answer a ping, and yet is not gone.
@@ -84,7 +88,11 @@ class Connection:
             "close_timeout": 1,
         }
 
+        if self._base.startswith("https:"):
+            options["ssl"] = self._trust
+
         async def attempt() -> ClientConnection:
+            options["additional_headers"] = self._headers(headers)
             try:
                 if self._socket_file is None:
                     return await connect(**options)
@@ -93,7 +101,36 @@ class Connection:
             except InvalidStatus as error:
                 raise self._error(error.response.status_code, bytes(error.response.body)) from None
 
+        try:
+            return await self._patiently(attempt)
+        except Unauthenticated:
+            if not await self._renew():
+                raise
         return await self._patiently(attempt)
+
+    def _headers(self, more: Mapping[str, str] | None) -> dict[str, str]:
+        token = self._destination.token
+        return {**({"Authorization": f"token {token}"} if token else {}), **(more or {})}
+
+    async def _renew(self) -> bool:
+        """A kernel may outlive the key that it began with. Returns whether there is a newer one."""
+        login = await asyncio.to_thread(saved_login) if self._destination.is_saved else None
+        fresh = replace(Destination.of(login), is_saved=True) if login else self._destination
+        if is_newer := fresh.url == self.url and fresh.token != self._destination.token:
+            self._destination = fresh
+        return is_newer
+
+    @cached_property
+    def _trust(self) -> ssl.SSLContext:
+        """The system's authorities, Mozilla's for a Python that finds none, and the login's."""
+        context = ssl.create_default_context()
+        context.load_verify_locations(certifi.where())
+        if file := self._destination.ca_file:
+            try:
+                context.load_verify_locations(file)
+            except OSError as error:
+                raise InvalidInput(f"{file} is not a certificate: {error.strerror}.") from None
+        return context
 
     async def close(self) -> None:
         if self._http:
@@ -107,9 +144,8 @@ class Connection:
             if self._socket_file:
                 address = self._resources.enter_context(short_path(self._socket_file))
                 transport = httpx.AsyncHTTPTransport(uds=address, verify=False)  # There is no TLS.
-            self._http = httpx.AsyncClient(
-                headers=self._headers, timeout=_TIMEOUT, transport=transport
-            )
+            verify = self._base.startswith("https:") and self._trust
+            self._http = httpx.AsyncClient(timeout=_TIMEOUT, transport=transport, verify=verify)
         return self._http
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -121,6 +157,11 @@ class Connection:
             try:
                 result = await attempt()
             except _NETWORK_ERRORS as error:
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise Unavailable(
+                        f"The certificate of {self.url} cannot be trusted: {error}. If your team "
+                        "made its own, pass that to `aliquot login --ca-file`."
+                    ) from None
                 # An address that never answered is more likely wrong than moving.
                 is_known = self._has_answered or (self._socket_file and self._socket_file.exists())
                 if not (is_known or self.home) or time.monotonic() > deadline:
@@ -138,6 +179,8 @@ class Connection:
             detail = json.loads(body)["error"]
             return error_for(status, detail["message"], detail["code"])
         except (ValueError, KeyError, TypeError):
+            if status in (502, 503, 504):
+                return Unavailable(f"A proxy at {self.url} cannot reach the controller ({status}).")
             return Unavailable(
                 f"{self.url} answered {status}, and not as version {API_VERSION} of Aliquot's API "
                 "does. Check the address, and that both sides have the same major version."
@@ -147,16 +190,3 @@ class Connection:
 def target_of(path: str, query: Mapping[str, object]) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
-
-
-def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        _ = parts.port
-    except ValueError:
-        parts = urlsplit("")
-    if parts.query or parts.username:
-        raise InvalidInput("The controller's URL must not hold a key. Put it in ALIQUOT_TOKEN.")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise InvalidInput(f"{quoted(url)} is not an address. Use one like http://gpu1:8765/.")
-    return url.rstrip("/")

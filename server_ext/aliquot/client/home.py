@@ -23,9 +23,9 @@ LOCAL_DISK = Path("/var/tmp")
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "ceph", "lustre", "gpfs", "beegfs", "fuse.")
 
 
-def host_id() -> str:
+def host_id(uid: int | None = None) -> str:
     """Equal for two processes exactly when they share an account, a machine and its files."""
-    facts = [socket.gethostname(), str(os.getuid())]
+    facts = [socket.gethostname(), str(os.getuid() if uid is None else uid)]
     if os.path.exists("/proc/self/root"):
         root = os.stat("/")
         facts += [
@@ -122,6 +122,15 @@ class Home:
     @property
     def url(self) -> str:
         return f"unix://{quote(str(self.socket_file))}"
+
+    @property
+    def members_socket_file(self) -> Path:
+        """Being this account counts for nothing on it, since others are relayed to it."""
+        return self.state / "members.sock"
+
+    @property
+    def members_url(self) -> str:
+        return f"unix://{quote(str(self.members_socket_file))}"
 
     @property
     def log_file(self) -> Path:

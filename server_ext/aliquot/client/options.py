@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any, Protocol, TypedDict
 
+from aliquot.client.destination import HUB_TOKENS
 from aliquot.client.home import host_id
 from aliquot.client.shorthands import parse_indexes, parse_moment
 from aliquot.model.requests import (
@@ -44,6 +45,7 @@ class SizeOptions(TypedDict, total=False):
     gpu_model: str | None
     cpu: float | str | None
     memory: int | str | None
+    project: str | None
     pool: str | None
     selector: Mapping[str, str] | None
     members: int | None
@@ -58,7 +60,6 @@ class SizeOptions(TypedDict, total=False):
 
 class SessionOptions(SizeOptions, total=False):
     name: str | None
-    project: str | None
     environment: str | PurePath | None
     workdir: str | PurePath | None
     env: Mapping[str, str] | None
@@ -126,7 +127,9 @@ def caller(variables: Mapping[str, str], workdir: str | None = None) -> dict[str
     passed = {
         name: value
         for name, value in variables.items()
-        if name and not is_reserved_variable(name) and _is_text(name + value)
+        if name
+        and not (is_reserved_variable(name) or name in HUB_TOKENS)
+        and _is_text(name + value)
     }
     return {"host_id": host_id(), "workdir": workdir, "variables": passed}
 

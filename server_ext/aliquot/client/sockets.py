@@ -1,10 +1,11 @@
-"""Unix sockets: reaching one in a deep folder, and knowing who is at the other end."""
+"""Local sockets: reaching one in a deep folder, and knowing who is at the other end."""
 
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,25 @@ class Peer(NamedTuple):
 def peer_of(connection: socket.socket) -> Peer:
     raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return Peer(*_CREDENTIALS.unpack(raw))
+
+
+def is_own_connection(peer: tuple[str, int] | None, ours: tuple[str, int]) -> bool:
+    """Whether this account made a loopback TCP connection. Only Linux can say that it did not."""
+    if not os.path.exists("/proc/self/net/tcp"):
+        return True
+    if peer is None:
+        return False
+    # IPv6 sockets reach IPv4 addresses too, and are listed with a prefix before those.
+    ends = [
+        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+        for host, port in (peer, ours)
+    ]
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/self/net/{table}") as rows:
+            for row in map(str.split, rows):
+                if row[1].endswith(ends[0]) and row[2].endswith(ends[1]):
+                    return int(row[7]) == os.getuid()
+    return False
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from aliquot.client.api import Api
+from aliquot.client.sockets import is_own_connection
 from aliquot.model.errors import AliquotError
 
 LOOPBACK = "127.0.0.1"
@@ -18,7 +19,10 @@ Hook = Callable[[], Awaitable[None]]
 
 
 class LocalPort:
-    """Each connection gets a tunnel of its own, so reconnecting follows a moved controller."""
+    """Each connection gets a tunnel of its own, so reconnecting follows a moved controller.
+
+    It acts with its user's key, so other accounts of this machine are turned away.
+    """
 
     def __init__(
         self, api: Api, session_id: str, port: str | int, before_sending: Hook | None = None
@@ -48,6 +52,9 @@ class LocalPort:
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
+            ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
+            if not await asyncio.to_thread(is_own_connection, *ends):
+                return
             async with await self._api.tunnel(*self._target) as socket:
                 sending = asyncio.create_task(_send(reader, socket, self._before_sending))
                 try:

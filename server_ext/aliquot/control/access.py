@@ -1,62 +1,54 @@
 """Who is calling, and what they may touch."""
 
-import getpass
-import hmac
-import os
-import secrets
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from aliquot.db.records import SessionRecord
-from aliquot.model.errors import Forbidden, Unauthenticated
+from aliquot.model.errors import Forbidden
+from aliquot.model.team import ProjectRole
 
-KEY_FILE = "key"
+
+class Access(StrEnum):
+    """Every route names one. An administrator has them all."""
+
+    PUBLIC = "public"
+    USER = "user"
+    """Of a session, anyone but its owner gets only an outline."""
+    PERSON = "person"
+    """A user, and not a member that acts for one."""
+    ADMIN = "admin"
+    OVERSEER = "overseer"
+    """The session's owner, or an administrator of its project."""
+    OWNER = "owner"
 
 
 @dataclass(frozen=True)
 class Principal:
     name: str
-    is_admin: bool
+    credential: str
+    """How they proved it, as the audit log says it."""
+    is_admin: bool = False
+    projects: Mapping[str, ProjectRole] = field(default_factory=dict)
+    session: SessionRecord | None = None
+    """The one whose member is calling."""
 
-    @property
-    def scope(self) -> str | None:
-        """Whose sessions this caller may use; None for everyone's."""
-        return None if self.is_admin else self.name
+    def may_open(self, record: SessionRecord) -> bool:
+        return self.is_admin or self.name == record.owner
 
-    def may_use(self, record: SessionRecord) -> bool:
-        return self.scope in (None, record.owner)
+    def oversees(self, project: str) -> bool:
+        return self.is_admin or self.projects.get(project) is ProjectRole.ADMIN
 
-    def require_admin(self, action: str) -> None:
-        if not self.is_admin:
-            raise Forbidden(f"Only an administrator may {action}.")
-
-
-def account_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no passwd entry.
-        return f"uid-{os.getuid()}"
+    def require(self, access: Access, record: SessionRecord | None = None) -> None:
+        if access in (Access.PERSON, Access.ADMIN) and self.session:
+            raise Forbidden("A session's token can neither make keys nor administer.")
+        if access is Access.ADMIN and not self.is_admin:
+            raise Forbidden("Only an administrator may do that.")
+        if access in (Access.OVERSEER, Access.OWNER):
+            assert record is not None
+            is_overseer = access is Access.OVERSEER and self.oversees(record.spec.project)
+            if not (self.may_open(record) or is_overseer):
+                raise Forbidden(f"`{record.spec.name}` ({record.id}) belongs to {record.owner}.")
 
 
-class Accounts:
-    """The account that runs the controller is its one user, and its administrator."""
-
-    def __init__(self, state_folder: Path) -> None:
-        self.owner = Principal(account_name(), is_admin=True)
-        key_file = state_folder / KEY_FILE
-        key_file.touch(mode=0o600)
-        if not key_file.read_text().strip():
-            key_file.write_text(f"aq_{secrets.token_urlsafe(32)}\n")
-        self._key = key_file.read_text().strip()
-
-    def authenticate(self, authorization: str | None, peer_uid: int) -> Principal:
-        """A key decides if there is one. Otherwise the socket's peer must be our own account."""
-        if authorization is None:
-            if peer_uid == os.getuid():
-                return self.owner
-            raise Unauthenticated("This controller belongs to another account.")
-        scheme, _, key = authorization.partition(" ")
-        is_key = hmac.compare_digest(key.strip().encode(), self._key.encode())
-        if is_key and scheme.lower() in ("token", "bearer"):
-            return self.owner
-        raise Unauthenticated("That key is not valid. Send `Authorization: token KEY`.")
+NOBODY = Principal("", "none")

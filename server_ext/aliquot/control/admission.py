@@ -9,13 +9,14 @@ from aliquot.allocation.gpus import share_holding, suitable
 from aliquot.client.home import host_id
 from aliquot.control.inventory import Inventory
 from aliquot.control.secret_files import Secrets
+from aliquot.control.terms import Terms
 from aliquot.engines.protocol import Program
 from aliquot.model.config import PoolConfig
-from aliquot.model.errors import Conflict, InvalidInput, quoted
+from aliquot.model.errors import Conflict, Forbidden, InvalidInput
 from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.quantities import WHOLE, GiB, format_size
 from aliquot.model.requests import ARRAY_INDEX, Amounts, ArrayRequest, Demand, SessionRequest
-from aliquot.model.resources import Layout, Resources, Role
+from aliquot.model.resources import Resources, Role
 from aliquot.model.spec import ArraySpec, KernelSpec, SessionSpec
 from aliquot.model.text import as_name, is_script
 from aliquot.scheduling.parties import Node, Waiting, bulk
@@ -27,29 +28,42 @@ _NEEDS_IMAGE = (
     "That fits only with nodes that run containers, so it needs an image. Give one, or set the "
     "pool's `image` in aliquot.toml and name no environment."
 )
+_NOWHERE_TO_RUN = (
+    "No node of the pool runs those. An administrator can add one; or run the controller as root, "
+    "and give you an account with `aliquot user set --unix`; or set team.trust_everyone."
+)
 
 
 @dataclass(frozen=True)
 class Admitted:
-    resources: Resources
-    """With roles, the largest one's."""
-    layout: Layout
+    session: Waiting
+    """With roles, its resources are the largest one's."""
     image: str | None
     notes: list[str]
 
 
-def admit_size(size: Demand, inventory: Inventory, *, may_use_image: bool = True) -> Admitted:
+def admit_size(
+    size: Demand, inventory: Inventory, terms: Terms, *, may_use_image: bool = True
+) -> Admitted:
     """The exact resources, with the pool's defaults, and notes on any rounding."""
     notes: list[str] = []
-    cluster, pool = inventory.idle(size.pool), inventory.config.pools[size.pool]
+    cluster, pool = inventory.idle(terms.pool), inventory.config.pools[terms.pool]
+    size, image = terms.applied_to(size, notes), size.image
+    if not image and terms.identity.no_processes:
+        if not (pool.image and may_use_image):
+            runs_images = any(node.runs_images for node in cluster.nodes)
+            fix = "Give an image." if runs_images else _NOWHERE_TO_RUN
+            raise Forbidden(f"{terms.identity.no_processes} {fix}", code="not-isolated")
+        image = pool.image
     roles = tuple(
         Role(name, role.count, _resources(role.over(size), cluster.nodes, pool, notes))
         for name, role in size.roles.items()
     )
     resources = max((role.resources for role in roles), key=bulk, default=None)
     resources = resources or _resources(size, cluster.nodes, pool, notes)
-    layout = replace(size.layout(), roles=roles, in_image=size.image is not None)
-    session, image = Waiting("", "", "", "", 0, resources, layout), size.image
+    layout = replace(size.layout(), roles=roles, in_image=image is not None)
+    who = "", "", terms.owner, terms.project.name, 0
+    session = Waiting(*who, resources, layout, size.priority, size.preemptible, size.time_limit)
 
     why = never_fits(cluster, session)
     if why and not image and any(node.runs_images for node in cluster.nodes):
@@ -64,7 +78,8 @@ def admit_size(size: Demand, inventory: Inventory, *, may_use_image: bool = True
         from_pool = not roles and never_fits(cluster, bare) is None
         cause = f" The pool's defaults per GPU make this {resources.describe()}." * from_pool
         raise InvalidInput(why.message + cause, code=why.reason)
-    return Admitted(resources, session.layout, image, list(dict.fromkeys(notes)))
+    terms.check(session, image, cluster)
+    return Admitted(session, image, list(dict.fromkeys(notes)))
 
 
 def _resources(
@@ -99,57 +114,61 @@ def _resources(
 
 
 async def admit(
-    request: SessionRequest, parents: Sequence[str], inventory: Inventory
+    request: SessionRequest, parents: Sequence[str], inventory: Inventory, terms: Terms
 ) -> tuple[SessionSpec, Secrets]:
-    if request.project != "default":
-        raise InvalidInput(
-            f"project: there is no project {quoted(request.project)}. Use 'default'."
-        )
-    size = admit_size(request, inventory, may_use_image=request.environment is None)
-    resources, notes = size.resources, size.notes
+    size = admit_size(request, inventory, terms, may_use_image=request.environment is None)
+    session, resources, notes = size.session, size.session.resources, size.notes
     if request.start_at and request.start_at.timestamp() < time.time() - _CLOCK_SKEW:
         notes.append("Its start time has passed, so it joins the queue now.")
     if isinstance(request, ArrayRequest) and not (resources.kinds or request.array_limit):
         notes.append("They reserve nothing, so all run at once. array_limit would bound that.")
 
-    is_local = request.caller is not None and request.caller.host_id == host_id()
+    account = terms.identity.in_containers if size.image else terms.identity.as_process
+    here = host_id(account.uid if account else None)
+    is_local = request.caller is not None and request.caller.host_id == here
     caller = request.caller if is_local or size.image else None
     workdir = request.workdir
     if caller and caller.workdir:
         workdir = working_folder(caller.workdir, workdir)
-        if size.image and request.bundle is None and not _is_shared(workdir, request, inventory):
+        if size.image and request.bundle is None and not _is_shared(workdir, terms.pool, inventory):
             raise Conflict(
                 "Send the working folder to `bundles`, and submit again.", code=NEEDS_BUNDLE
             )
     if size.image and workdir and not os.path.isabs(workdir):
         raise InvalidInput("workdir: in a container it must be an absolute path.")
 
-    kernel = None
+    kernel, command = None, request.command
     if request.kernel:
+        if size.image:
+            command = _with_plain_python(command)
+        elif not (is_local or os.path.exists(command[0])) and os.path.isabs(command[0]):  # noqa: ASYNC240
+            command = _with_plain_python(command)
+            notes.append("Your Python is not on the controller's machine, so it uses that one's.")
         longest = inventory.config.controller.kernel_grace
         kernel = KernelSpec(request.kernel.id, min(request.kernel.grace or longest, longest))
 
     spec = SessionSpec(
         kind=request.kind,
         name=request.name or _name_for(request.command),
-        project=request.project,
-        pool=request.pool,
-        command=_in_image(request.command) if kernel and size.image else request.command,
+        project=session.project,
+        pool=terms.pool,
+        command=command,
         resources=resources,
         environment=request.environment,
         workdir=workdir,
         env=request.env,
         secret_names=tuple(sorted(request.secrets)),
         labels=request.labels,
-        time_limit=request.time_limit,
+        time_limit=None if session.time_limit is None else int(session.time_limit),
         retries=request.retries,
         kernel=kernel,
         notes=tuple(notes),
-        layout=size.layout,
+        layout=session.layout,
         image=size.image,
         bundle=request.bundle if size.image else None,
         commands={name: role.command for name, role in request.roles.items() if role.command},
-        priority=request.priority,
+        priority=session.priority,
+        account=account,
         preemptible=request.preemptible,
         after=tuple(dict.fromkeys(parents)),
         start_at=request.start_at.timestamp() if request.start_at else None,
@@ -160,7 +179,21 @@ async def admit(
         connection=request.kernel.connection if request.kernel else {},
     )
     await _check_with_engines(spec, secrets, inventory)
+    if request.caller and request.caller.workdir and not (caller or workdir):
+        spec = await _in_callers_folder(spec, request.caller.workdir, secrets, inventory)
     return spec, secrets
+
+
+async def _in_callers_folder(
+    spec: SessionSpec, folder: str, secrets: Secrets, inventory: Inventory
+) -> SessionSpec:
+    """A caller from elsewhere often has the same folder here, as with homes on a NAS."""
+    try:
+        await _check_with_engines(replace(spec, workdir=folder), secrets, inventory)
+    except InvalidInput:
+        note = "Your folder is not to be had on the controller's machine, so it starts at home."
+        return replace(spec, notes=(*spec.notes, note))
+    return replace(spec, workdir=folder)
 
 
 def array_of(spec: SessionSpec, request: ArrayRequest, array_id: str) -> list[SessionSpec]:
@@ -180,14 +213,14 @@ def _indexed(command: tuple[str, ...], index: int) -> tuple[str, ...]:
     return tuple(part.replace(ARRAY_INDEX, str(index)) for part in command)
 
 
-def _in_image(kernel: tuple[str, ...]) -> tuple[str, ...]:
-    """A kernelspec names this machine's Python by its path."""
+def _with_plain_python(kernel: tuple[str, ...]) -> tuple[str, ...]:
+    """A kernelspec names its own machine's Python by its path."""
     is_python = os.path.basename(kernel[0]).startswith("python")
     return ("python3", *kernel[1:]) if is_python else kernel
 
 
-def _is_shared(workdir: str, request: SessionRequest, inventory: Inventory) -> bool:
-    nodes = (each for each in inventory.idle(request.pool).nodes if each.runs_images)
+def _is_shared(workdir: str, pool: str, inventory: Inventory) -> bool:
+    nodes = (each for each in inventory.idle(pool).nodes if each.runs_images)
     return all(is_shared(workdir, inventory.nodes[node.name].config.shared) for node in nodes)
 
 
@@ -202,6 +235,7 @@ async def _check_with_engines(spec: SessionSpec, secrets: Secrets, inventory: In
                 spec.env,
                 secrets.inherited,
                 spec.image,
+                spec.account,
             )
         )
 

@@ -4,7 +4,8 @@ Each listener pulls at its own pace, from the stored history and the present sta
 queues up for a slow one, and a cursor is good for any later controller.
 """
 
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from dataclasses import replace
 
 from aliquot.control import node_views, views
 from aliquot.control.access import Principal
@@ -35,6 +36,7 @@ class Listener:
         sessions: Sessions,
         scheduler: Scheduler,
         inventory: Inventory,
+        view: Callable[[Principal, SessionRecord], SessionView],
         principal: Principal,
         only: str | None,
         samples: Mapping[str, Sample],
@@ -43,7 +45,7 @@ class Listener:
         self._sessions = sessions
         self._scheduler = scheduler
         self._inventory = inventory
-        self._principal = principal
+        self._view_for, self._principal = view, principal
         self._only = only
         self._samples = samples
         self._told_samples: dict[str, Sample] = {}
@@ -86,7 +88,7 @@ class Listener:
         if self._only:
             records = [self._sessions.get(self._only)]
         else:
-            records = self._sessions.listed(self._principal, ended=_ENDED_IN_SNAPSHOT)
+            records = self._sessions.listed(None, _ENDED_IN_SNAPSHOT, self._principal.name)
         return SnapshotEvent(
             type="snapshot",
             id=self._cursor,
@@ -98,8 +100,8 @@ class Listener:
         if self._only not in (None, session_id):
             return None
         record = self._sessions.get(session_id)
-        if not self._principal.may_use(record):
-            return None
+        if entry and not self._principal.may_open(record):
+            entry = replace(entry, message=None)
         change = views.history_view(entry) if entry else None
         return SessionEvent(
             type="session", id=self._cursor, change=change, session=self._view(record)
@@ -111,7 +113,7 @@ class Listener:
             self._told_waits[record.id] = wait
         else:
             self._told_waits.pop(record.id, None)
-        return views.session_view(record, wait)
+        return self._view_for(self._principal, record)
 
     def _node_events(self) -> Iterator[NodeEvent]:
         pools = self._scheduler.pools

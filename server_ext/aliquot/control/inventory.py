@@ -98,7 +98,7 @@ class Inventory:
                 settings=self.config.controller,
                 config_folder=self._home.config_file.parent,
                 state_folder=self._home.state / name,
-                controller_url=self._home.url,
+                controller_url=self._home.members_url,
                 notify=lambda node, topology: self._notice(name, node, topology),
                 has_this_machine=any(each.is_this_machine for each in self.config.nodes.values()),
             )
@@ -158,5 +158,9 @@ class Inventory:
     def locate(self, record: SessionRecord, member: MemberRecord) -> tuple[Engine, MemberRef]:
         if member.engine not in self.engines:
             raise EngineError(f"The engine {member.engine!r} is no longer in the configuration.")
-        ref = MemberRef(record.id, record.attempt, member.host, member.node)
-        return self.engines[member.engine], ref
+        return self.engines[member.engine], ref_of(record, member)
+
+
+def ref_of(record: SessionRecord, member: MemberRecord) -> MemberRef:
+    account = record.spec.account.ids if record.spec.account else None
+    return MemberRef(record.id, record.attempt, member.host, member.node, account)

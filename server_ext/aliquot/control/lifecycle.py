@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aliquot.db.records import MemberRecord, SessionRecord
+from aliquot.db.records import IdleWarning, MemberRecord, SessionRecord
 from aliquot.engines.protocol import Cause, Ending
 from aliquot.model.errors import Conflict
 from aliquot.model.quantities import format_duration, format_size
@@ -87,6 +87,21 @@ class Overstepped:
 
 
 @dataclass(frozen=True)
+class FoundIdle:
+    since: float
+
+
+@dataclass(frozen=True)
+class WarningSeen:
+    """By its owner. It is the warning that it is idle."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """It no longer counts as idle."""
+
+
+@dataclass(frozen=True)
 class RestartRequested:
     pass
 
@@ -124,6 +139,9 @@ Event = (
     | Warned
     | WarningLifted
     | Overstepped
+    | FoundIdle
+    | WarningSeen
+    | Kept
     | RestartRequested
     | Renamed
     | StopRequested
@@ -265,6 +283,19 @@ def _overstep(record: SessionRecord, event: Overstepped, _now: float) -> Session
     return _stopping(failed)
 
 
+def _find_idle(record: SessionRecord, event: FoundIdle, now: float) -> SessionRecord:
+    return replace(record, idle=IdleWarning(event.since, now))
+
+
+def _see(record: SessionRecord, _event: WarningSeen, now: float) -> SessionRecord:
+    idle = record.idle and replace(record.idle, seen_at=record.idle.seen_at or now)
+    return replace(record, idle=idle)
+
+
+def _keep(record: SessionRecord, _event: Kept, _now: float) -> SessionRecord:
+    return replace(record, idle=None)
+
+
 def _restart(record: SessionRecord, _event: RestartRequested, _now: float) -> SessionRecord:
     return replace(_without_verdict(record), run=record.run + 1, phase=Phase.RESTARTING)
 
@@ -340,6 +371,9 @@ TRANSITIONS: Mapping[tuple[State, type], Callable[[SessionRecord, Any, float], S
     (State.RUNNING, Warned): _explain,
     (State.RUNNING, WarningLifted): _lift_warning,
     (State.RUNNING, Overstepped): _overstep,
+    (State.RUNNING, FoundIdle): _find_idle,
+    (State.RUNNING, WarningSeen): _see,
+    (State.RUNNING, Kept): _keep,
     (State.RUNNING, Preempted): _preempt,
     (State.RUNNING, StopRequested): _stop,
     (State.STOPPING, StopRequested): _stop,
@@ -360,6 +394,9 @@ EVENT_NAMES: Mapping[type, str] = {
     Warned: "warned",
     WarningLifted: "warning-lifted",
     Overstepped: "overstepped",
+    FoundIdle: "found-idle",
+    WarningSeen: "warning-seen",
+    Kept: "kept",
     RestartRequested: "restart-requested",
     Renamed: "renamed",
     StopRequested: "stop-requested",
@@ -373,4 +410,6 @@ def transition(record: SessionRecord, event: Event, now: float) -> SessionRecord
     if step is None:
         name = EVENT_NAMES[type(event)]
         raise Conflict(f"{record.spec.name} is {record.state}, so {name} does not apply to it.")
-    return step(record, event, now)
+    after = step(record, event, now)
+    is_undisturbed = (after.state, after.phase) == (State.RUNNING, None)
+    return after if is_undisturbed or not after.idle else replace(after, idle=None)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from aliquot.control.secret_files import Secrets
 from aliquot.db.records import MemberRecord, SessionRecord
@@ -35,6 +35,7 @@ def member_specs(
     refs: Sequence[MemberRef],
     everyones: Mapping[MemberRef, Prepared],
     secrets: Secrets,
+    token_for: Callable[[str], str],
     capabilities: Capabilities,
     pool: PoolConfig,
     now: float,
@@ -43,7 +44,7 @@ def member_specs(
     time_limit: float | None = spec.time_limit
     if time_limit is not None and record.run > 1:  # A restart does not set the clock back.
         time_limit = max(0.0, time_limit - (now - (record.started_at or now)))
-    inherited = secrets.inherited if capabilities.shares_controller_account else None
+    inherited = secrets.inherited if capabilities.shares_controller_machine else None
 
     hostfile = "".join(
         f"{everyones[ref].hostname} slots={max(1, len(member.grant.shares))}\n"
@@ -63,9 +64,11 @@ def member_specs(
         facts = _facts(record, rank, ref, prepared)
         defaults = _defaults(facts, member) | _rendezvous(record, rank, everyones[refs[0]])
         variables = defaults | spec.env | secrets.variables | facts
+        variables["ALIQUOT_TOKEN"] = token_for(ref.id)
+        around = spec.workdir, spec.environment, variables, inherited
         yield MemberSpec(
             ref,
-            Program(command, spec.workdir, spec.environment, variables, inherited, spec.image),
+            Program(command, *around, spec.image, spec.account),
             member.grant,
             record.run,
             time_limit,

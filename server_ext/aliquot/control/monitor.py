@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from aliquot.control.inventory import Inventory
+from aliquot.control.inventory import Inventory, ref_of
 from aliquot.control.sessions import Sessions
 from aliquot.engines.protocol import MemberRef, NodeStats
 from aliquot.model.conditions import UNDISTURBED, Conditions
@@ -153,7 +153,7 @@ class Monitor:
         for record in self._sessions.live.values():
             for member in record.members:
                 if member.node in self._inventory.nodes:
-                    ref = MemberRef(record.id, record.attempt, member.host, member.node)
+                    ref = ref_of(record, member)
                     members[member.node].setdefault(member.engine, []).append(ref)
         return members
 

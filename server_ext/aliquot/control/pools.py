@@ -63,6 +63,11 @@ class Pools:
             )
         return self._clusters[self._inventory.nodes[name].pool].node(name)
 
+    def holders(self) -> Iterator[Holder]:
+        for cluster in self._clusters.values():
+            for node in cluster.nodes:
+                yield from node.holders
+
     def snapshot(self, pool: str) -> Cluster:
         """The caller's own."""
         return self._advance(pool).at(time.time(), self._arrivals[pool].mix)

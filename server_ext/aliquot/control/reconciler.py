@@ -9,11 +9,13 @@ from aliquot.control.scheduler import Scheduler
 from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
 from aliquot.engines.protocol import Engine, EngineError, MemberRef
+from aliquot.model.errors import Unavailable
 from aliquot.model.states import Phase
 
 log = logging.getLogger("aliquot")
 
 _INTERVAL = 30
+_CHECK_INTERVAL = 2
 _CATCH_UP_TIME = 5
 
 
@@ -52,9 +54,18 @@ class Reconciler:
             self._is_due.clear()
             self._scheduler.run()
 
+    async def hold_on(self) -> None:
+        """Notice soon if the database, and with it the lock, has been lost."""
+        database = self._sessions.store.database
+        while isinstance(database.location, str):
+            await asyncio.sleep(_CHECK_INTERVAL)
+            with suppress(Unavailable):
+                database.check()
+
     async def _remove_strays(self, engine: Engine) -> None:
         for status in await engine.members():
             if not self._is_granted(status.ref):
+                self._sessions.store.database.check()  # Or it might be a later controller's.
                 log.warning("Removing the member %s, which has no grant.", status.ref.id)
                 await engine.stop(status.ref, self._inventory.config.controller.stop_grace)
                 await self._files.keep_outputs(engine, status.ref)

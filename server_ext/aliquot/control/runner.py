@@ -18,6 +18,7 @@ from aliquot.control import lifecycle
 from aliquot.control.inventory import Inventory
 from aliquot.control.lifecycle import Event
 from aliquot.control.member_spec import member_specs, port_names
+from aliquot.control.member_tokens import MemberTokens
 from aliquot.control.monitor import Monitor
 from aliquot.control.pools import stop_grace
 from aliquot.control.secret_files import SecretFiles
@@ -59,8 +60,9 @@ class Runner:
         monitor: Monitor,
         secrets: SecretFiles,
         files: SessionFiles,
+        tokens: MemberTokens,
     ) -> None:
-        self._sessions = sessions
+        self._sessions, self._tokens = sessions, tokens
         self._inventory = inventory
         self._monitor = monitor
         self._secrets = secrets
@@ -185,7 +187,7 @@ class Runner:
                 leaders_outputs=None if spec.ref == refs[0] else earlier(refs[0].host),
             )
             for spec in member_specs(
-                record, refs, prepared, secrets, engine.capabilities, pool, now
+                record, refs, prepared, secrets, self._tokens.issue, engine.capabilities, pool, now
             )
         ]
         await _all_or_none({spec.ref: engine.ready(spec, progress) for spec in specs})

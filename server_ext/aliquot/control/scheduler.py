@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import islice
 
 from aliquot.control import lifecycle
@@ -14,11 +14,13 @@ from aliquot.control.monitor import Monitor, Sample
 from aliquot.control.pools import Pools, as_waiting
 from aliquot.control.queues import Queue, Standing
 from aliquot.control.sessions import Sessions
+from aliquot.control.team import Team
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.model.quantities import format_duration
 from aliquot.model.states import Reason, State
 from aliquot.scheduling.parties import Waiting
 from aliquot.scheduling.plan import Plan, Preemption, Start, schedule
+from aliquot.scheduling.quotas import Quotas
 from aliquot.scheduling.wording import Why, title
 
 log = logging.getLogger("aliquot")
@@ -28,8 +30,11 @@ _FRONT = 100
 
 
 class Scheduler:
-    def __init__(self, sessions: Sessions, inventory: Inventory, monitor: Monitor) -> None:
-        self._sessions = sessions
+    def __init__(
+        self, sessions: Sessions, inventory: Inventory, monitor: Monitor, team: Team
+    ) -> None:
+        self._sessions, self._team = sessions, team
+        self.borrowers: Set[str] = set()
         self._inventory = inventory
         self.pools = Pools(sessions, inventory)
         self._gates = Gates(sessions.get)
@@ -44,6 +49,7 @@ class Scheduler:
         sessions.observe(self._notice)
         monitor.observe(self._notice_conditions)
         inventory.observe(self._notice_node)
+        team.observe(self.run)
 
     def close(self) -> None:
         for call in (self._due, self._review):
@@ -72,8 +78,11 @@ class Scheduler:
                 session_id: lifecycle.StopRequested(why.reason, why.message)
                 for session_id, why in sorting.doomed.items()
             }
+            quotas = self._quotas()
+            self.borrowers = quotas.borrowers if quotas else set()
             for pool, waiting in self._by_pool(sorting).items():
-                if plan := self._plan(pool, waiting):
+                if plan := self._plan(pool, waiting, quotas):
+                    self._held |= plan.over_quota
                     self._queues.append(Queue(plan, self._inventory.policies[pool]))
                     times.append(plan.reservation.review_at if plan.reservation else None)
                     events |= {start.session.id: self._placed(start) for start in plan.starts}
@@ -89,18 +98,54 @@ class Scheduler:
 
     def rehearse(self, pool: str, newcomer: Waiting, without: str | None) -> Start | Standing:
         """What a pass would do with one more session, and perhaps one less. Changes nothing."""
-        live = (record for record in self._sessions.live.values() if record.id != without)
+        gone = {without} if without else set()
+        live = (record for record in self._sessions.live.values() if record.id not in gone)
         waiting = self._by_pool(self._gates.sort(live, time.time()))[pool]
-        cluster, policy = self.pools.snapshot(pool), self._inventory.policies[pool]
-        for node in list(cluster.nodes):
-            if without and any(holder.id == without for holder in node.holders):
-                cluster.put(node.without({without}))
         try:
-            plan = schedule(cluster, [*waiting, newcomer], policy)
+            plan = self._trial(pool, [*waiting, newcomer], gone, self._quotas(gone))
         except Exception as error:
             return Standing(_failure(error))
+        if why := plan.over_quota.get(newcomer.id):
+            return Standing(why)
         start = next((each for each in plan.starts if each.session is newcomer), None)
-        return start or Queue(plan, policy).standing(newcomer.id)
+        return start or Queue(plan, self._inventory.policies[pool]).standing(newcomer.id)
+
+    def is_wanted(self, record: SessionRecord) -> bool:
+        """Whether someone waits for a kind of thing that it holds, or for its quota."""
+        kinds = {kind for member in record.members for kind in member.grant.resources.kinds}
+        for session in self._waiting.values():
+            if (other := self._sessions.live.get(session.id)) and other.state is State.QUEUED:
+                is_kin = session.owner == record.owner or session.project == record.spec.project
+                is_near = other.spec.pool == record.spec.pool
+                if (is_near and kinds & session.resources.kinds) or (
+                    is_kin and other.reason is Reason.QUOTA
+                ):
+                    return True
+        return False
+
+    def starting_without(self, records: Iterable[SessionRecord]) -> set[str]:
+        """Who would get room once these, and those that are stopping anyway, have gone."""
+        live = self._sessions.live.values()
+        gone = {each.id for each in records} | {r.id for r in live if r.state is State.STOPPING}
+        quotas, starting = self._quotas(gone), set()
+        for pool, waiting in self._by_pool(self._gates.sort(live, time.time())).items():
+            if pool in self._inventory.policies:
+                plan = self._trial(pool, waiting, gone, quotas)
+                starting |= {start.session.id for start in plan.starts} | plan.draft.promises.keys()
+        return starting
+
+    def _trial(
+        self, pool: str, waiting: Sequence[Waiting], gone: Set[str], quotas: Quotas | None
+    ) -> Plan:
+        cluster = self.pools.snapshot(pool)
+        for node in list(cluster.nodes) if gone else ():
+            if any(holder.id in gone for holder in node.holders):
+                cluster.put(node.without(gone))
+        return schedule(cluster, waiting, self._inventory.policies[pool], quotas)
+
+    def _quotas(self, gone: Set[str] = frozenset()) -> Quotas | None:
+        holders = (holder for holder in self.pools.holders() if holder.id not in gone)
+        return Quotas(self._team.quotas, holders) if self._team.quotas else None
 
     def _by_pool(self, sorting: Sorting) -> dict[str, list[Waiting]]:
         queues = defaultdict(list)
@@ -125,11 +170,11 @@ class Scheduler:
         if self.pools.set_conditions(name, sample.stats.conditions):
             self.run()
 
-    def _plan(self, pool: str, waiting: Sequence[Waiting]) -> Plan | None:
+    def _plan(self, pool: str, waiting: Sequence[Waiting], quotas: Quotas | None) -> Plan | None:
         why = _stalled(f"The pool {pool!r} is no longer in aliquot.toml.")
         if pool in self._inventory.policies:
             try:
-                return schedule(self.pools.snapshot(pool), waiting, self._inventory.policies[pool])
+                return self._trial(pool, waiting, set(), quotas)
             except Exception as error:
                 log.exception("Scheduling the pool %r failed.", pool)
                 why = _failure(error)
@@ -141,8 +186,9 @@ class Scheduler:
         for host, seat in zip(layout.hosts, start.seats, strict=True):
             node = self._inventory.nodes[seat.node]
             engine = node.engine_for(in_image=layout.in_image) or node.engine
+            place = host, node.name, engine, node.topology.simulated, seat.grant
             members.append(
-                MemberRecord(host, node.name, engine, node.topology.simulated, seat.grant)
+                MemberRecord(*place, prices=self._inventory.config.pools[node.pool].prices)
             )
         return lifecycle.Placed(tuple(members))
 

@@ -119,6 +119,9 @@ class SessionFiles:
                 await asyncio.to_thread(os.fsync, file.fileno())
             if stamp:
                 impress(draft, stamp)
+            # A member chooses its outputs' names, and where the links among them lead.
+            if any(each.is_symlink() for each in path.parents if self._outputs in each.parents):
+                raise EngineError(f"{path.name!r} lies behind a link.")
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(path)
         except OSError as error:

@@ -41,9 +41,10 @@ class Sessions:
         for record in list(self._live.values()):
             observer(record)
 
-    def add(self, records: Sequence[SessionRecord]) -> None:
-        """All or none."""
+    def add(self, records: Sequence[SessionRecord], also: Callable[[], None]) -> None:
+        """All or none, together with whatever `also` writes."""
         with self.store.transaction():
+            also()
             added = [self.store.add(record) for record in records]
         for record, entry in added:
             self._committed(record, entry)
@@ -54,6 +55,8 @@ class Sessions:
 
     def apply_all(self, events: Mapping[str, Event]) -> None:
         """Commit first, all or none; the side effects follow from observers."""
+        if not events:
+            return
         now, changes = time.time(), []
         with self.store.transaction():
             for session_id, event in events.items():
@@ -76,19 +79,19 @@ class Sessions:
         return record
 
     def find(self, principal: Principal, reference: str) -> SessionRecord:
-        """By id, else by name (an unfinished session before the latest ended), else by prefix."""
-        record = self._live.get(reference) or self.store.get(reference)
-        if record and principal.may_use(record):
+        """By id; else the caller's own by name, an unfinished one before the latest ended; else by
+        prefix. Whether the caller may open it is another question."""
+        if "\0" in reference:
+            raise _not_found(reference)
+        if record := self._live.get(reference) or self.store.get(reference):
             return record
-        found = [
-            record
-            for record in self._live.values()
-            if record.spec.name == reference and principal.may_use(record)
-        ]
-        if not found and (record := self.store.latest_named(reference, principal.scope)):
+        own = (record for record in self._live.values() if record.owner == principal.name)
+        found = [record for record in own if record.spec.name == reference]
+        if not found and (record := self.store.latest_named(reference, principal.name)):
             return record
-        found = found or self.store.with_id_prefix(reference, principal.scope, _MOST_CANDIDATES)
-        if not found and self.store.in_array(reference, principal.scope):
+        for owner in (principal.name, None):
+            found = found or self.store.with_id_prefix(reference, owner, _MOST_CANDIDATES)
+        if not found and self.store.in_array(reference):
             raise NotFound(
                 f"{reference} is an array. `aliquot ps --array {reference}` lists its sessions."
             )
@@ -100,11 +103,11 @@ class Sessions:
             raise InvalidInput(message, code="ambiguous")
         return found[0]
 
-    def listed(self, principal: Principal, ended: int) -> list[SessionRecord]:
-        """The unfinished sessions and the last few ended ones, in order of arrival."""
-        records = [record for record in self._live.values() if principal.may_use(record)]
+    def listed(self, owner: str | None, ended: int, ended_of: str | None) -> list[SessionRecord]:
+        """Unfinished sessions and the last few ended ones, in order of arrival. None is anyone."""
+        records = [record for record in self._live.values() if owner in (None, record.owner)]
         if ended:
-            records += self.store.last_ended(principal.scope, ended)
+            records += self.store.last_ended(ended_of, ended)
         return sorted(records, key=lambda record: record.arrival)
 
     def history_after(self, after: int) -> list[HistoryRecord]:

@@ -2,32 +2,59 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from aliquot.control.queues import Standing
-from aliquot.db.records import HistoryRecord, MemberRecord, SessionRecord
+from aliquot.db.records import HistoryRecord, IdleWarning, MemberRecord, SessionRecord
 from aliquot.model import views
+from aliquot.model.config import PoolConfig
 from aliquot.model.quantities import WHOLE, format_thousandths
 from aliquot.model.resources import Grant, Layout, Resources
-from aliquot.model.states import Phase, State
+from aliquot.model.states import Phase, Reason, State
 from aliquot.scheduling.gangs import Seat
 from aliquot.scheduling.plan import Start
 from aliquot.scheduling.wording import listed
 
 _OVERDUE = "It keeps its grant until its processes are known to be gone, and its outputs are safe."
+_IDLE = "It is idle. Unless you keep it or use it, it will be stopped and lose its variables"
+_IF_NEEDED = ", if that lets someone else start"
+
+_PUBLIC = (
+    *("id", "name", "kind", "owner", "project", "pool", "state", "phase", "reason", "position"),
+    *("wait", "attempt", "run", "members", "requested", "time_limit", "retries", "priority"),
+    *("preemptible", "preemptions", "borrowing", "idle", "start_at", "array"),
+    *("created_at", "started_at", "ended_at"),
+)
+_LEFT_EMPTY: dict[str, Any] = {
+    "outline": True,
+    "has_copy": False,
+    **dict.fromkeys(("message", "exit_code", "image", "environment", "workdir", "kernel_id")),
+    **dict.fromkeys(("command", "secrets", "after", "notes"), ()),
+    "labels": {},
+    "env": {},
+}
 
 
-def _time(seconds: float) -> datetime:
+def as_time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def session_view(record: SessionRecord, wait: Standing | None) -> views.SessionView:
+def session_view(
+    record: SessionRecord, wait: Standing | None, pool: PoolConfig, *, is_borrowing: bool
+) -> views.SessionView:
     spec = record.spec
     wait = wait if record.state is State.QUEUED else None
     message = wait.why.message if wait else record.message
     if record.phase is Phase.OVERDUE:
         message = f"{message or ''} {_OVERDUE}".strip()
+    reason = wait.why.reason if wait else record.reason
+    if record.idle and not reason:
+        reason, message = Reason.IDLE, _IDLE + _IF_NEEDED * (pool.idle_reclaim != "always") + "."
     return views.SessionView(
         id=record.id,
+        outline=False,
+        borrowing=is_borrowing and record.state.holds_grant,
+        idle=record.idle and _idle_view(record.idle, pool),
         name=spec.name,
         kind=spec.kind,
         owner=record.owner,
@@ -35,7 +62,7 @@ def session_view(record: SessionRecord, wait: Standing | None) -> views.SessionV
         pool=spec.pool,
         state=record.state,
         phase=record.phase,
-        reason=wait.why.reason if wait else record.reason,
+        reason=reason,
         message=message,
         position=wait.position if wait else None,
         wait=_wait_view(wait),
@@ -58,13 +85,32 @@ def session_view(record: SessionRecord, wait: Standing | None) -> views.SessionV
         preemptible=spec.preemptible,
         preemptions=record.preemptions,
         after=list(spec.after),
-        start_at=None if spec.start_at is None else _time(spec.start_at),
+        start_at=None if spec.start_at is None else as_time(spec.start_at),
         array=views.ArrayView(**asdict(spec.array)) if spec.array else None,
         kernel_id=spec.kernel.id if spec.kernel else None,
         notes=list(spec.notes),
-        created_at=_time(record.created_at),
-        started_at=_time(record.started_at) if record.started_at else None,
-        ended_at=_time(record.ended_at) if record.ended_at and record.state.ended else None,
+        created_at=as_time(record.created_at),
+        started_at=as_time(record.started_at) if record.started_at else None,
+        ended_at=as_time(record.ended_at) if record.ended_at and record.state.ended else None,
+    )
+
+
+def outline(view: views.SessionView) -> views.SessionView:
+    """What the whole team sees. A field is private until it is listed here."""
+    return views.SessionView(**{name: getattr(view, name) for name in _PUBLIC}, **_LEFT_EMPTY)
+
+
+def stops_after(idle: IdleWarning, pool: PoolConfig) -> float:
+    unseen = idle.warned_at + pool.idle_unseen_grace
+    return unseen if idle.seen_at is None else min(unseen, idle.seen_at + pool.idle_grace)
+
+
+def _idle_view(idle: IdleWarning, pool: PoolConfig) -> views.IdleView:
+    return views.IdleView(
+        since=as_time(idle.since),
+        warned_at=as_time(idle.warned_at),
+        seen_at=as_time(idle.seen_at) if idle.seen_at else None,
+        stops_after=as_time(stops_after(idle, pool)),
     )
 
 
@@ -93,7 +139,7 @@ def _wait_view(standing: Standing | None) -> views.WaitView | None:
         nearest_node=why.node,
         holders=list(why.holders),
         reserved_nodes=list(standing.reserved_nodes),
-        estimated_start=None if start is None else _time(start),
+        estimated_start=None if start is None else as_time(start),
         largest_now=_requested(*why.largest_now) if why.largest_now else None,
     )
 
@@ -124,10 +170,10 @@ def _share_views(grant: Grant) -> list[views.ShareView]:
 
 
 def history_view(entry: HistoryRecord) -> views.HistoryEntry:
-    return views.HistoryEntry(**asdict(entry) | {"time": _time(entry.time)})
+    return views.HistoryEntry(**asdict(entry) | {"time": as_time(entry.time)})
 
 
-def preview(verdict: Start | Standing, notes: list[str]) -> views.Preview:
+def preview(verdict: Start | Standing, pool: str, notes: list[str]) -> views.Preview:
     if isinstance(verdict, Standing):
         return views.Preview(
             starts_now=False,
@@ -137,6 +183,7 @@ def preview(verdict: Start | Standing, notes: list[str]) -> views.Preview:
             wait=_wait_view(verdict),
             node=None,
             gpus=[],
+            pool=pool,
             notes=notes,
         )
     return views.Preview(
@@ -147,6 +194,7 @@ def preview(verdict: Start | Standing, notes: list[str]) -> views.Preview:
         wait=None,
         node=verdict.seats[0].node,
         gpus=[share for seat in verdict.seats for share in _share_views(seat.grant)],
+        pool=pool,
         notes=notes,
     )
 

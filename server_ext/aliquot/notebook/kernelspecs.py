@@ -61,7 +61,8 @@ def _settings(config: KernelConfig, wrapped: Wrapped) -> dict[str, Any]:
         "cpu": asked.cpu and format_thousandths(asked.cpu),
         "memory": asked.memory and _exact_size(asked.memory),
         "gpu_model": asked.gpu_model,
-        "pool": config.pool != "default" and config.pool,
+        "project": config.project,
+        "pool": config.pool,
         "selector": dict(sorted(config.selector.items())),
         "image": config.image,
         "priority": config.priority,
@@ -85,6 +86,7 @@ def render(config: KernelConfig, wrapped: Wrapped) -> tuple[str, dict[str, str]]
     """A kernelspec's name, and its files."""
     settings, asked = _settings(config, wrapped), config.resources()
     inside = f" in {config.image.rpartition('/')[2]}" if config.image else ""
+    inside += f" for {config.project}" if config.project else ""
     provisioner = {"provisioner_name": "aliquot", "config": settings}
     spec = {
         "argv": _REFUSAL,

@@ -167,12 +167,20 @@ class AliquotProvisioner(KernelProvisionerBase):
         env, self._workdir = kwargs["env"], Path(kwargs.get("cwd") or os.getcwd())
         extra = kwargs.get("extra_arguments", [])
         grace = None if self._keeper else _GRACE_WITHOUT_KEEPER
-        request = await asyncio.to_thread(
-            kernel_request, self.parent, self._config, env, self._workdir, extra, grace
-        )
-        assert request.kernel is not None
         api, since = Api(self._keeper.connect() if self._keeper else Connection()), time.time()
         try:
+            is_shared = (await _in_background(api.info())).is_shared
+            request = await asyncio.to_thread(
+                kernel_request,
+                self.parent,
+                self._config,
+                env,
+                self._workdir,
+                extra,
+                grace,
+                is_shared,
+            )
+            assert request.kernel is not None
             view = await _in_background(api.submit(request, env, str(self._workdir)))
         except BaseException:
             await _in_background(api.connection.close())

@@ -24,6 +24,7 @@ def kernel_request(
     workdir: Path,
     extra_arguments: Sequence[str],
     grace: int | None,
+    is_shared: bool,
 ) -> SessionRequest:
     """`manager` is the kernel's own, and `settings` its provisioner's configuration."""
     config = validated(KernelConfig, settings, f"The kernelspec {manager.kernel_name}")
@@ -41,21 +42,22 @@ def kernel_request(
         "secrets": {key: text for key, text in variables.items() if not is_reserved_variable(key)},
         "kernel": {
             "id": manager.kernel_id,
-            "connection": _keys(manager, wrapped, config),
+            "connection": _keys(manager, wrapped, config, is_shared),
             "grace": grace,
         },
     }
     return session_request([*wrapped.command, *extra_arguments], options)
 
 
-def _keys(manager: Any, wrapped: Wrapped, config: KernelConfig) -> dict[str, str]:
+def _keys(manager: Any, wrapped: Wrapped, config: KernelConfig, is_shared: bool) -> dict[str, str]:
+    """Without encryption, any account of the kernel's machine can subscribe to its output."""
     session, policy = manager.session, manager.transport_encryption
     keys = {"key": session.key.decode(), "signature_scheme": session.signature_scheme}
     has_curve = "curve" in str(wrapped.spec.metadata.get("supported_encryption")).lower()
     has_curve &= config.image is None or policy == "required"  # Its ipykernel may be older.
     if policy == "required" and not has_curve:
         raise InvalidInput(f"Encryption is required, and {wrapped.kernel} does not offer it.")
-    if policy != "disabled" and has_curve:
+    if (is_shared or policy != "disabled") and has_curve:
         public, secret = zmq.curve_keypair()
         keys |= {"curve_publickey": public.decode(), "curve_secretkey": secret.decode()}
     return keys

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-from functools import partial
 from typing import Any
 
 from jupyter_server.extension.application import ExtensionApp
@@ -13,13 +12,14 @@ from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelMana
 from traitlets import Bool
 
 from aliquot.client import logging_out, starting
-from aliquot.client.connection import Connection
 from aliquot.client.home import DEMO_VARIABLE, Home, demo_chosen
 from aliquot.model.errors import AliquotError
+from aliquot.server.attachment import Attachment
 from aliquot.server.forwarding import forwarding_rules
 from aliquot.server.host import Host
 from aliquot.server.kernels.keeper import KernelKeeper
 from aliquot.server.kernels.routes import kernelspec_rules
+from aliquot.server.login_routes import login_rules
 from aliquot.server.sidebar import job_rules
 
 _LOCK_CHECK_INTERVAL = 2
@@ -41,21 +41,19 @@ class AliquotExtension(ExtensionApp):
         app = self.serverapp
         home = Home.find(demo=bool(demo_chosen()))
         os.environ[DEMO_VARIABLE] = str(int(home.demo))  # For our terminals and provisioners.
-        is_remote = os.environ.get("ALIQUOT_URL") and not (self.headless or home.demo)
-        connect = partial(Connection, home=None if is_remote else home)
-        self._connection = connect()
-        if not is_remote:
-            self._host = Host(home, "foreground" if self.headless else "embedded", self._shut_down)
-            starting.embedders[home] = self._host.ensure
+        self._attachment = attachment = Attachment(home, stays_local=self.headless or home.demo)
+        connect = attachment.connect
+        self._host = Host(home, "foreground" if self.headless else "embedded", self._shut_down)
+        starting.embedders[home] = self._host.ensure
 
-        rules: list[Any] = forwarding_rules(app.base_url, self._connection)
+        rules: list[Any] = forwarding_rules(app.base_url, attachment)
         # Behind a kernel gateway, provisioners run there and not here.
         runs_kernels = not (self.headless or app.gateway_config.gateway_enabled)
         if runs_kernels and isinstance(app.kernel_manager, AsyncMappingKernelManager):
             self._keeper = KernelKeeper(app, home, connect)
             rules += kernelspec_rules(app.base_url, self._keeper)
         if not self.headless:
-            rules += job_rules(app.base_url, connect)
+            rules += job_rules(app.base_url, connect) + login_rules(app.base_url, attachment)
         app.web_app.add_handlers(".*$", rules)
 
     async def _start_jupyter_server_extension(self, _serverapp: ServerApp) -> None:
@@ -73,17 +71,21 @@ class AliquotExtension(ExtensionApp):
             await self._keeper.shut_down_kernels()  # While there is a controller to tell.
         if self._host:
             await asyncio.to_thread(self._host.close, hand_over=not self.headless)
-            await self._connection.close()
+            await self._attachment.close()
 
     async def _stand_by(self, host: Host) -> None:
         """Take the controller over whenever its process has gone, so that the queue moves on."""
-        if warning := await asyncio.to_thread(logging_out.warning):
+        if self._attachment.is_local and (warning := await asyncio.to_thread(logging_out.warning)):
             self.log.warning(warning)
         told = None
         while True:
             try:
-                where = "this server" if await asyncio.to_thread(host.ensure) else "another process"
-                level, news = logging.INFO, f"runs in {where}; state is in {host.home.state}."
+                await self._attachment.refresh()
+                level, news = logging.INFO, f"is {self._attachment.destination.url}."
+                if self._attachment.is_local:
+                    is_here = await asyncio.to_thread(host.ensure)
+                    where = "this server" if is_here else "another process"
+                    news = f"runs in {where}; state is in {host.home.state}."
             except (AliquotError, OSError) as error:
                 level, news = logging.ERROR, f"cannot start: {error}"
             if news != told:

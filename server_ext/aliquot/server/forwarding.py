@@ -12,9 +12,9 @@ from tornado import httputil, routing
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from aliquot.client.connection import Connection
-from aliquot.model.errors import Forbidden, Unauthenticated
+from aliquot.model.errors import Forbidden, NotFound
 from aliquot.model.views import API_PATH
+from aliquot.server.attachment import Attachment
 from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
 
 AUTH_RESOURCE = "aliquot"
@@ -36,12 +36,14 @@ class Forwarder(JsonErrors, JupyterHandler):
 
     credentials: dict[str, str]
 
-    def initialize(self, connection: Connection) -> None:
-        self.controller = connection
+    def initialize(self, attachment: Attachment) -> None:
+        self.attachment = attachment
 
     @property
     def target(self) -> str:
         path = self.request.path.removeprefix(self.base_url).removeprefix(API_PATH)
+        if ".." in path.split("/"):  # It would lead out of the API, on the controller's server.
+            raise NotFound("There is no such route. See openapi.json.")
         # Jupyter's browser client puts its token here; it is no business of the controller's.
         query = [part for part in self.request.query.split("&") if not part.startswith("token=")]
         return f"{path}?{'&'.join(query)}".removesuffix("?")
@@ -55,9 +57,8 @@ class Forwarder(JsonErrors, JupyterHandler):
         if self.current_user:
             return await authorize(self, action)
         key = self.request.headers.get("Authorization", "").strip()
-        if not key or not key.isascii():
-            raise Unauthenticated("Log in to Jupyter, or send `Authorization: token KEY`.")
-        self.credentials = {"Authorization": key}
+        # Without the header, the request would be taken for this account's own.
+        self.credentials = {"Authorization": key if key and key.isascii() else "none"}
         return None
 
 
@@ -70,7 +71,7 @@ class RequestForwarder(BoundedBody, Forwarder):
     @allow_unauthenticated
     async def forward(self) -> None:
         method = self.request.method or "GET"
-        reply = await self.controller.send(method, self.target, self.body, self.credentials)
+        reply = await self.attachment.shared.send(method, self.target, self.body, self.credentials)
         self.set_status(reply.status_code)
         for name in ("Content-Type", "Allow", "WWW-Authenticate"):
             if name in reply.headers:
@@ -87,10 +88,12 @@ class SocketForwarder(WebSocketMixin, Conversation, Forwarder):
     async def get(self) -> None:
         only_reads = self.request.path.rpartition("/")[2] in _READING_SOCKETS
         await self.authenticate("read" if only_reads else "execute")
-        self._upstream = await self.controller.open(self.target, self.credentials)
+        self._upstream = await self.attachment.shared.open(self.target, self.credentials)
+        self.attachment.hang_ups.add(self.abort)
         try:
             await super().get()
         finally:
+            self.attachment.hang_ups.discard(self.abort)
             await self._upstream.close()
 
     def open(self) -> None:
@@ -122,8 +125,8 @@ class _Upgrades(routing.PathMatches):
         return super().match(request) if is_upgrade else None
 
 
-def forwarding_rules(base_url: str, connection: Connection) -> list[routing.Rule]:
-    pattern, arguments = re.escape(base_url + API_PATH) + ".*", {"connection": connection}
+def forwarding_rules(base_url: str, attachment: Attachment) -> list[routing.Rule]:
+    pattern, arguments = re.escape(base_url + API_PATH) + ".*", {"attachment": attachment}
     return [
         routing.Rule(_Upgrades(pattern), SocketForwarder, arguments),
         routing.Rule(routing.PathMatches(pattern), RequestForwarder, arguments),

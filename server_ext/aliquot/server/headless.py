@@ -1,14 +1,15 @@
 """`aliquot serve`: a Jupyter server with Aliquot's routes and no others."""
 
+import os
 from typing import Any
+from urllib.parse import urlsplit
 
 from jupyter_server.auth.identity import IdentityProvider
 from jupyter_server.serverapp import ServerApp
 from tornado import netutil, routing, web
 from traitlets.config import Config
 
-from aliquot.client.home import Home
-from aliquot.control.access import KEY_FILE
+from aliquot.client.destination import is_exposed
 from aliquot.model.errors import InvalidInput, NotFound, quoted
 from aliquot.model.views import API_PATH
 from aliquot.server.replies import JsonErrors
@@ -26,7 +27,7 @@ class NoLogins(IdentityProvider):
         return []
 
     def validate_security(self, app: ServerApp, ssl_options: dict[str, Any] | None = None) -> None:
-        if ssl_options is None and app.allow_remote_access:
+        if ssl_options is None and is_exposed(f"http://{app.ip}"):
             app.log.warning("Keys cross the network unencrypted. Pass --certfile and --keyfile.")
 
 
@@ -58,11 +59,15 @@ class HeadlessServer(ServerApp):
         pass
 
     def running_server_info(self, kernel_count: bool = True) -> str:
-        key_file = Home.find().state / KEY_FILE
-        return f"Aliquot serves at {self.connection_url}; its key is in {key_file}."
+        return f"Aliquot serves at {self.connection_url}; `aliquot key create` makes a key for it."
 
 
-def serve(ip: str, port: int, jupyter_arguments: list[str]) -> None:
+def serve(ip: str | None, port: int | None, jupyter_arguments: list[str]) -> None:
+    """JupyterHub tells a service where to listen, and under which path."""
+    service = os.environ.get("JUPYTERHUB_SERVICE_NAME") and os.environ.get("JUPYTERHUB_SERVICE_URL")
+    told = urlsplit(service or "")
+    ip = (told.hostname or "127.0.0.1") if ip is None else ip
+    port = (told.port or 8765) if port is None else port
     try:
         for socket in netutil.bind_sockets(port, ip):
             socket.close()
@@ -81,6 +86,10 @@ def serve(ip: str, port: int, jupyter_arguments: list[str]) -> None:
         jpserver_extensions={"aliquot.server": True},
         reraise_server_extension_failures=True,
     )
+    if service:
+        # The Hub's proxy passes on the name by which people reach it.
+        prefix = os.environ.get("JUPYTERHUB_SERVICE_PREFIX", "/")
+        config.ServerApp.update(base_url=prefix, allow_remote_access=True)
     config.AliquotExtension.headless = True
     server = HeadlessServer.instance(config=config)
     server.initialize(jupyter_arguments, find_extensions=False)

@@ -90,7 +90,15 @@ class Host:
 
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
-        async with Controller.running(self.home) as controller, serving(controller, self):
+
+        def start_afresh() -> None:
+            log.error("The database was lost. The controller starts again once it answers.")
+            stopping.set()
+
+        async with (
+            Controller.running(self.home, start_afresh) as controller,
+            serving(controller, self),
+        ):
             ready.set_result(None)
             await stopping.wait()
         self._left_unfinished = bool(controller.sessions.live)

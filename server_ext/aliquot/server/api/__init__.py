@@ -1,3 +1,3 @@
-"""The HTTP API, as the controller serves it on its socket."""
+"""The HTTP API, as the controller serves it. Importing a module declares its routes."""
 
-from aliquot.server.api import files, requests, sockets  # noqa: F401 (importing them declares the routes)
+from aliquot.server.api import files, reports, requests, sockets, team  # noqa: F401

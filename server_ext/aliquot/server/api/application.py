@@ -20,6 +20,8 @@ from aliquot.server.host import Host
 
 log = logging.getLogger("aliquot")
 
+_CHECK_INTERVAL = 1
+
 
 def _rules() -> list[Any]:
     by_pattern: dict[str, dict[str, Route]] = {}
@@ -45,30 +47,42 @@ async def serving(controller: Controller, host: Host) -> AsyncIterator[None]:
         last_request = time.monotonic()
 
     open_sockets: set[SocketHandler] = set()
-    application = web.Application(
-        _rules(),
-        default_handler_class=RequestHandler,
-        default_handler_args={"routes": {}},
-        controller=controller,
-        host=host,
-        sockets=open_sockets,
-        log_function=note_request,
-    )
-    server = httpserver.HTTPServer(application)
-    with short_path(controller.home.socket_file) as address:
-        server.add_socket(netutil.bind_unix_socket(address, backlog=socket.SOMAXCONN))
-    idling = None
+    servers, home = [], controller.home
+    for file in (home.members_socket_file, home.socket_file):
+        application = web.Application(
+            _rules(),
+            default_handler_class=RequestHandler,
+            default_handler_args={"routes": {}},
+            controller=controller,
+            host=host,
+            trusts_account=file == home.socket_file,
+            sockets=open_sockets,
+            log_function=note_request,
+        )
+        servers.append(httpserver.HTTPServer(application))
+        with short_path(file) as address:
+            servers[-1].add_socket(netutil.bind_unix_socket(address, backlog=socket.SOMAXCONN))
+    tasks = [asyncio.create_task(_keep_checking(open_sockets))]
     if host.mode == "background":
-        idling = asyncio.create_task(_end_when_idle(controller, host, lambda: last_request))
+        tasks.append(asyncio.create_task(_end_when_idle(controller, host, lambda: last_request)))
     try:
         yield
     finally:
-        if idling:
-            idling.cancel()
-        server.stop()
+        for task in tasks:
+            task.cancel()
+        for server in servers:
+            server.stop()
         for handler in list(open_sockets):
             handler.abort()
-        await server.close_all_connections()
+        for server in servers:
+            await server.close_all_connections()
+
+
+async def _keep_checking(open_sockets: set[SocketHandler]) -> None:
+    while True:
+        await asyncio.sleep(_CHECK_INTERVAL)
+        checks = (handler.hang_up_if_barred() for handler in list(open_sockets))
+        await asyncio.gather(*checks, return_exceptions=True)
 
 
 async def _end_when_idle(

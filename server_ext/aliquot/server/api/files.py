@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
 from aliquot.model.errors import AliquotError, InvalidInput, quoted
 from aliquot.model.files import is_inside
@@ -25,7 +26,7 @@ class OutputsQuery(Input):
     """Only this file or folder. While the session runs, a file need not be an output."""
 
 
-@route("WEBSOCKET", "bundles")
+@route("WEBSOCKET", "bundles", Access.USER)
 async def bundles(call: Call) -> Talk:
     """Send a working folder as a tar file.
 
@@ -45,7 +46,7 @@ async def bundles(call: Call) -> Talk:
     return talk
 
 
-@route("WEBSOCKET", "sessions/{id}/outputs")
+@route("WEBSOCKET", "sessions/{id}/outputs", Access.OWNER)
 async def outputs(call: Call, session: SessionRecord, query: OutputsQuery) -> Talk:
     """Fetch the files that a member has made or changed in its copy of the working folder.
 

@@ -1,5 +1,6 @@
-"""Two handlers serve every route: authenticate, check the input, call, answer."""
+"""Two handlers serve every route: authenticate, authorise, check the input, call, answer."""
 
+import os
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +9,11 @@ from pydantic_core import to_json
 from tornado import web
 
 from aliquot.client.sockets import peer_of
+from aliquot.control.access import NOBODY, Access, Principal
 from aliquot.control.controller import Controller
-from aliquot.model.errors import InvalidInput, NotFound, quoted
+from aliquot.model.errors import Forbidden, InvalidInput, NotFound, Unavailable, quoted
 from aliquot.model.validation import validated, validated_json
 from aliquot.server.api.routing import Call, Route, Talk
-from aliquot.server.host import Host
 from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
 
 
@@ -20,15 +21,46 @@ class Authenticated(JsonErrors):
     def initialize(self, routes: Mapping[str, Route]) -> None:
         self.routes = routes
 
-    def prepare(self) -> None:
-        controller: Controller = self.settings["controller"]
-        host: Host = self.settings["host"]
+    async def prepare(self) -> None:
+        is_public = self.routes and all(r.access is Access.PUBLIC for r in self.routes.values())
         peer: socket.socket = self.request.connection.stream.socket  # type: ignore[union-attr]
-        uid = peer_of(peer).uid
-        principal = controller.accounts.authenticate(self.request.headers.get("Authorization"), uid)
-        self.call = Call(controller, host, principal)
+        self._is_own_account = self.settings["trusts_account"] and peer_of(peer).uid == os.getuid()
+        principal = NOBODY if is_public else await self.identify()
+        self.call = Call(self.settings["controller"], self.settings["host"], principal)
+
+    async def identify(self) -> Principal:
+        controller: Controller = self.settings["controller"]
+        return await controller.authentication.principal(
+            self.request.headers.get("Authorization"), is_own_account=self._is_own_account
+        )
 
     async def dispatch(self, route: Route, path: dict[str, str], body: bytes = b"") -> Any:
+        controller, caller, action = (
+            self.call.controller,
+            self.call.principal,
+            route.function.__name__,
+        )
+        session = controller.sessions.find(caller, path["id"]) if "id" in path else None
+        target = session.id if session else quoted(path["name"])[1:-1] if "name" in path else None
+        # An administrator's look into someone's session is on record before it happens.
+        is_intrusion = session and route.access is Access.OWNER and session.owner != caller.name
+        try:
+            caller.require(route.access, session)
+            arguments = self._arguments(route, path, body) | (
+                {"session": session} if session else {}
+            )
+            if session and is_intrusion:
+                controller.audit.record(caller, action, target, owner=session.owner)
+            result = await route.function(self.call, **arguments)
+        except Forbidden as error:
+            if action != "preview":  # A form asks at every key press.
+                controller.audit.note(caller, action, target, allowed=False, why=error.message)
+            raise
+        if route.is_audited and not is_intrusion:
+            controller.audit.note(caller, action, target or getattr(result, "name", None))
+        return result
+
+    def _arguments(self, route: Route, path: dict[str, str], body: bytes) -> dict[str, object]:
         arguments: dict[str, object] = {name: path[name] for name in path if name != "id"}
         if query := route.takes("query"):
             # JupyterLab adds a bare number to each URL, to get past caches.
@@ -38,16 +70,12 @@ class Authenticated(JsonErrors):
             )
         if model := route.takes("body"):
             arguments["body"] = validated_json(model, body)
-        if "id" in path:
-            arguments["session"] = self.call.controller.sessions.find(
-                self.call.principal, path["id"]
-            )
-        return await route.function(self.call, **arguments)
+        return arguments
 
 
 class RequestHandler(BoundedBody, Authenticated):
-    def prepare(self) -> None:
-        super().prepare()
+    async def prepare(self) -> None:
+        await super().prepare()
         self.refuse_huge_body()
 
     async def answer(self, **path: str) -> None:
@@ -84,3 +112,13 @@ class SocketHandler(Conversation, Authenticated):
     def on_close(self) -> None:
         self.settings["sockets"].discard(self)
         super().on_close()
+
+    async def hang_up_if_barred(self) -> None:
+        """A connection must not outlast its key, its attempt, or its user's role."""
+        try:
+            if (await self.identify()).is_admin != self.call.principal.is_admin:
+                self.abort()
+        except Forbidden:
+            self.abort()
+        except Unavailable:
+            pass  # That JupyterHub is away says nothing against anyone.

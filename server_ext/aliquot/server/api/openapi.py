@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
+from aliquot.control.access import Access
 from aliquot.model.requests import ExecRequest
 from aliquot.model.views import API_PATH, API_VERSION, ErrorReply, Event
 from aliquot.server.api.routing import Route
@@ -61,12 +62,15 @@ def _operation(route: Route, schema: Schema) -> Json:
         "operationId": route.function.__name__,
         "summary": summary,
         "description": description,
+        "x-access": route.access,
         "parameters": _parameters(route),
         "responses": {
             str(route.status): success,
             "default": {"description": "An error.", "content": _json(schema(ErrorReply))},
         },
     }
+    if route.access is Access.PUBLIC:
+        operation["security"] = []
     if body := route.takes("body"):
         operation["requestBody"] = {"required": True, "content": _json(schema(body))}
     return operation

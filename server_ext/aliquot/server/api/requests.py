@@ -10,6 +10,8 @@ from pydantic import Field
 from aliquot import __version__
 from aliquot.client import logging_out
 from aliquot.client.home import host_id
+from aliquot.control.access import Access
+from aliquot.control.terms import usual_project
 from aliquot.control.views import history_view
 from aliquot.db.records import SessionRecord
 from aliquot.model import views
@@ -35,6 +37,8 @@ from aliquot.server.api.routing import ROUTES, Call, route
 class ListQuery(Input):
     all: bool = False
     """Include ended sessions."""
+    everyone: bool = False
+    """Include other users' sessions."""
     limit: int = Field(default=1000, ge=0, le=100_000)
     """How many of the last ended sessions."""
     array: str | None = None
@@ -50,36 +54,43 @@ class LogQuery(Input):
     """About how many bytes, from the end."""
 
 
-@route("GET", "info")
+@route("GET", "info", Access.USER)
 async def info(call: Call) -> views.Info:
     """Describe the controller, and the caller as it sees them."""
-    controller = call.controller
+    controller, caller = call.controller, call.principal
+    account, config = controller.identities.of(caller).as_process, controller.inventory.config
+    warnings = [controller.keys.notice_for(caller)]
+    if caller.name == controller.team.owner:
+        warnings.append(await asyncio.to_thread(logging_out.warning))
     return views.Info(
         version=__version__,
         installation=controller.installation,
-        user=call.principal.name,
-        host_id=host_id(),
+        user=caller.name,
+        admin=caller.is_admin,
+        projects=dict(sorted(caller.projects.items())),
+        project=usual_project(caller),
+        is_shared=len(controller.team.users) > 1,
+        host_id=host_id(account.uid if account else None),
         mode=call.host.mode,
-        pid=os.getpid(),
+        pid=os.getpid() if caller.is_admin else None,
         demo=controller.home.demo,
-        state_folder=str(controller.home.state),
-        start_timeout=controller.inventory.config.controller.start_timeout,
-        workdir_limit=controller.inventory.config.controller.workdir_limit,
-        images=[views.ImageView(**dict(each)) for each in controller.inventory.config.images],
-        warnings=list(filter(None, [await asyncio.to_thread(logging_out.warning)])),
+        state_folder=str(controller.home.state) if caller.is_admin else None,
+        start_timeout=config.controller.start_timeout,
+        workdir_limit=config.controller.workdir_limit,
+        images=[views.ImageView(**dict(each)) for each in config.images],
+        warnings=list(filter(None, warnings)),
     )
 
 
-@route("GET", "openapi.json")
+@route("GET", "openapi.json", Access.USER)
 async def specification(call: Call) -> dict[str, Any]:
     """This document."""
     return openapi.document(ROUTES)
 
 
-@route("POST", "shutdown", status=204)
+@route("POST", "shutdown", Access.ADMIN, status=204, audited=True)
 async def shutdown(call: Call) -> None:
     """End a controller that is not part of a JupyterLab. Members keep running."""
-    call.principal.require_admin("shut the controller down")
     if call.host.mode == "embedded":
         raise Conflict(
             f"The controller is part of a Jupyter server (process {os.getpid()}). Stop that."
@@ -87,131 +98,149 @@ async def shutdown(call: Call) -> None:
     asyncio.get_running_loop().call_soon(call.host.on_shutdown)
 
 
-@route("GET", "nodes")
+@route("GET", "nodes", Access.USER)
 async def nodes(call: Call) -> list[NodeView]:
     """List the nodes, with what is free and who holds the rest."""
     return await call.controller.nodes()
 
 
-@route("POST", "nodes", status=201)
+@route("POST", "nodes", Access.ADMIN, status=201, audited=True)
 async def add_node(call: Call, body: NodeRequest) -> NodeView:
     """Check a machine's Docker, probe its hardware, and give it sessions from now on."""
-    return await call.controller.add_node(call.principal, body)
+    return await call.controller.add_node(body)
 
 
-@route("POST", "nodes/{name}/remove", status=204)
+@route("POST", "nodes/{name}/remove", Access.ADMIN, status=204, audited=True)
 async def remove_node(call: Call, name: str) -> None:
     """Forget a node that was added. It must have no sessions."""
-    call.controller.remove_node(call.principal, name)
+    call.controller.remove_node(name)
 
 
-@route("POST", "nodes/{name}/drain")
+@route("POST", "nodes/{name}/drain", Access.ADMIN, audited=True)
 async def drain(call: Call, name: str, body: DrainRequest) -> NodeView:
     """Give a node no new sessions. Those that it has go on."""
-    return call.controller.set_drained(call.principal, name, True, body.reason)
+    return call.controller.set_drained(name, True, body.reason)
 
 
-@route("POST", "nodes/{name}/resume")
+@route("POST", "nodes/{name}/resume", Access.ADMIN, audited=True)
 async def resume(call: Call, name: str) -> NodeView:
     """Let a drained node take sessions again."""
-    return call.controller.set_drained(call.principal, name, False)
+    return call.controller.set_drained(name, False)
 
 
-@route("GET", "telemetry")
+@route("GET", "telemetry", Access.USER)
 async def telemetry(call: Call) -> list[NodeTelemetry]:
     """Measure the devices and the running members. A node with neither may be left out."""
     return await call.controller.telemetry()
 
 
-@route("POST", "previews")
+@route("POST", "previews", Access.USER)
 async def preview(call: Call, body: PreviewRequest) -> views.Preview:
     """Say whether a session of this size would start now. Changes nothing."""
-    return await call.controller.preview(call.principal, body)
+    return await call.controller.submissions.preview(call.principal, body)
 
 
-@route("GET", "sessions")
+@route("GET", "sessions", Access.USER)
 async def sessions(call: Call, query: ListQuery) -> list[views.SessionView]:
-    """List sessions in order of arrival."""
-    known = call.controller.sessions
+    """List the caller's sessions in order of arrival."""
+    known, whose = call.controller.sessions, None if query.everyone else call.principal.name
     if query.array is None:
-        records = known.listed(call.principal, ended=query.all * query.limit)
+        records = known.listed(whose, query.all * query.limit, whose)
     else:
-        records = known.store.in_array(query.array, call.principal.scope)
-    return [call.controller.view(record) for record in records]
+        records = known.store.in_array(query.array)
+    return [call.view(record) for record in records]
 
 
-@route("POST", "sessions", status=201)
+@route("POST", "sessions", Access.USER, status=201)
 async def submit(call: Call, body: SessionRequest) -> views.SessionView:
     """Queue a session, or refuse one that could never run."""
-    (record,) = await call.controller.submit(call.principal, body)
-    return call.controller.view(record)
+    (record,) = await call.controller.submissions.submit(call.principal, body)
+    return call.view(record)
 
 
-@route("POST", "arrays", status=201)
+@route("POST", "arrays", Access.USER, status=201)
 async def submit_array(call: Call, body: ArrayRequest) -> list[views.SessionView]:
     """Queue one session for each index: all of them, or none."""
-    return list(map(call.controller.view, await call.controller.submit(call.principal, body)))
+    return list(map(call.view, await call.controller.submissions.submit(call.principal, body)))
 
 
-@route("POST", "arrays/{name}/stop")
+@route("POST", "arrays/{name}/stop", Access.USER, audited=True)
 async def stop_array(call: Call, name: str) -> list[views.SessionView]:
     """Begin to stop all the sessions of the array that has this id."""
     controller = call.controller
-    if not (records := controller.sessions.store.in_array(name, call.principal.scope)):
+    if not (records := controller.sessions.store.in_array(name)):
         raise NotFound(f"No array has the id {quoted(name)}.")
-    return list(map(controller.view, controller.stop(call.principal, *records)))
+    call.principal.require(Access.OVERSEER, records[0])
+    return list(map(call.view, controller.stop(call.principal, *records)))
 
 
-@route("GET", "sessions/{id}")
+@route("GET", "sessions/{id}", Access.USER)
 async def show(call: Call, session: SessionRecord) -> views.SessionView:
-    """Show a session, found by its id, a unique prefix of that, or its name."""
-    return call.controller.view(session)
+    """Show a session, found by its id, a unique prefix of that, or its name.
+
+    A name means one of the caller's own. Of anyone else's, this gives an outline.
+    """
+    return call.view(session)
 
 
-@route("POST", "sessions/{id}/stop")
+@route("POST", "sessions/{id}/stop", Access.OVERSEER, audited=True)
 async def stop(call: Call, session: SessionRecord) -> views.SessionView:
     """Begin to stop a session. Works in every state."""
-    return call.controller.view(*call.controller.stop(call.principal, session))
+    return call.view(*call.controller.stop(call.principal, session))
 
 
-@route("POST", "sessions/{id}/restart")
+@route("POST", "sessions/{id}/restart", Access.OWNER)
 async def restart(call: Call, session: SessionRecord, body: RestartRequest) -> views.SessionView:
     """Replace a kernel's processes, keeping its grant and its ports."""
-    return call.controller.view(call.controller.restart(session, body.run))
+    return call.view(call.controller.restart(session, body.run))
 
 
-@route("POST", "sessions/{id}/rename")
+@route("POST", "sessions/{id}/keep", Access.OWNER)
+async def keep(call: Call, session: SessionRecord) -> views.SessionView:
+    """Count a running session as used just now, which lifts a warning that it is idle."""
+    return call.view(call.controller.reclaimer.keep(session))
+
+
+@route("POST", "sessions/{id}/seen", Access.OWNER)
+async def seen(call: Call, session: SessionRecord) -> views.SessionView:
+    """Say that a person has seen the warning that it is idle. Only its owner's word counts."""
+    if call.principal.name == session.owner and not call.principal.session:
+        session = call.controller.reclaimer.note_seen(session)
+    return call.view(session)
+
+
+@route("POST", "sessions/{id}/rename", Access.OWNER)
 async def rename(call: Call, session: SessionRecord, body: RenameRequest) -> views.SessionView:
     """Rename an unfinished session."""
-    return call.controller.view(call.controller.rename(session, body.name))
+    return call.view(call.controller.rename(session, body.name))
 
 
-@route("POST", "sessions/{id}/signal", status=204)
+@route("POST", "sessions/{id}/signal", Access.OWNER, status=204)
 async def signal(call: Call, session: SessionRecord, body: SignalRequest) -> None:
     """Signal the process group of a running session's command, in each member."""
     await call.controller.members.signal(session, body.signal)
 
 
-@route("POST", "sessions/{id}/edits", status=204)
+@route("POST", "sessions/{id}/edits", Access.OWNER, status=204)
 async def edit(call: Call, session: SessionRecord, body: EditRequest) -> None:
     """Apply a bundle to the running members' copies of the working folder."""
     bundle = call.controller.files.bundle(body.bundle)
     await call.controller.members.edit_files(session, bundle)
 
 
-@route("GET", "sessions/{id}/history")
+@route("GET", "sessions/{id}/history", Access.OWNER)
 async def history(call: Call, session: SessionRecord) -> list[views.HistoryEntry]:
     """List everything that has happened to a session."""
     return list(map(history_view, call.controller.sessions.store.history(session_id=session.id)))
 
 
-@route("GET", "sessions/{id}/usage")
+@route("GET", "sessions/{id}/usage", Access.OWNER)
 async def usage(call: Call, session: SessionRecord) -> list[UsageView]:
     """Measure what a running session's members use."""
     return await call.controller.usage(session)
 
 
-@route("GET", "sessions/{id}/logs")
+@route("GET", "sessions/{id}/logs", Access.OWNER)
 async def logs(call: Call, session: SessionRecord, query: LogQuery) -> bytes:
     """Read the end of an attempt's output, both streams in order, as plain text."""
     pieces = call.controller.members.output(

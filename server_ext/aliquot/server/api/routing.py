@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from aliquot.control.access import Principal
+from aliquot.control.access import Access, Principal
 from aliquot.control.controller import Controller
+from aliquot.db.records import SessionRecord
 from aliquot.model.validation import Input
+from aliquot.model.views import SessionView
 from aliquot.server.host import Host
 from aliquot.server.replies import Conversation
 
@@ -25,16 +27,22 @@ class Call:
     host: Host
     principal: Principal
 
+    def view(self, record: SessionRecord) -> SessionView:
+        return self.controller.view(self.principal, record)
+
 
 @dataclass(frozen=True)
 class Route:
     """The function's parameters say what it takes, by name: `call`, `body`, `query`, the path's
-    parts, and `session`, which is found from the path's id only if the caller may use it."""
+    parts, and `session`, found from the path's id. It is called only if `access` allows."""
 
     method: Method
     path: str
     function: Callable[..., Awaitable[Any]]
+    access: Access
     status: int
+    is_audited: bool
+    """Users, projects and keys are not, here: each change to them writes its own entry."""
 
     @property
     def pattern(self) -> str:
@@ -51,9 +59,12 @@ class Route:
 ROUTES: list[Route] = []
 
 
-def route(method: Method, path: str, status: int = 200) -> Callable[[FunctionT], FunctionT]:
+def route(
+    method: Method, path: str, access: Access, status: int = 200, *, audited: bool = False
+) -> Callable[[FunctionT], FunctionT]:
     def register(function: FunctionT) -> FunctionT:
-        ROUTES.append(Route(method, path, function, 101 if method == "WEBSOCKET" else status))
+        code = 101 if method == "WEBSOCKET" else status
+        ROUTES.append(Route(method, path, function, access, code, audited))
         return function
 
     return register

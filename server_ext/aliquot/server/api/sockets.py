@@ -3,9 +3,11 @@
 import asyncio
 import json
 from contextlib import aclosing, suppress
+from functools import partial
 
 from pydantic import Field
 
+from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import Exec
 from aliquot.model.errors import AliquotError, InvalidInput
@@ -41,7 +43,7 @@ class OutputQuery(Input):
     """Go on until the attempt has ended."""
 
 
-@route("WEBSOCKET", "events")
+@route("WEBSOCKET", "events", Access.USER)
 async def events(call: Call, query: EventQuery) -> Talk:
     """Follow sessions and nodes.
 
@@ -50,6 +52,8 @@ async def events(call: Call, query: EventQuery) -> Talk:
     """
     controller = call.controller
     only = controller.sessions.find(call.principal, query.session) if query.session else None
+    if only and query.hold:
+        call.principal.require(Access.OWNER, only)
 
     async def talk(socket: Conversation) -> None:
         stream = controller.events(
@@ -62,7 +66,7 @@ async def events(call: Call, query: EventQuery) -> Talk:
     return talk
 
 
-@route("WEBSOCKET", "sessions/{id}/output")
+@route("WEBSOCKET", "sessions/{id}/output", Access.OWNER)
 async def output(call: Call, session: SessionRecord, query: OutputQuery) -> Talk:
     """Stream an attempt's output, byte for byte.
 
@@ -82,7 +86,7 @@ async def output(call: Call, session: SessionRecord, query: OutputQuery) -> Talk
     return talk
 
 
-@route("WEBSOCKET", "sessions/{id}/tunnel/{port}")
+@route("WEBSOCKET", "sessions/{id}/tunnel/{port}", Access.OWNER)
 async def tunnel(call: Call, session: SessionRecord, port: str) -> Talk:
     """Open a TCP stream to a port on which the member listens.
 
@@ -91,10 +95,12 @@ async def tunnel(call: Call, session: SessionRecord, port: str) -> Talk:
     """
     number = int(port) if port.isdecimal() and len(port) <= 5 else None
     reader, writer = await call.controller.members.connect(session, number or port)
+    note_traffic = partial(call.controller.activity.note_traffic, session.id, port)
 
     async def to_member(socket: Conversation) -> None:
         with suppress(OSError):
             while data := await socket.receive():
+                note_traffic(is_outward=False)
                 writer.write(data if isinstance(data, bytes) else data.encode())
                 await writer.drain()
             writer.write_eof()
@@ -103,6 +109,7 @@ async def tunnel(call: Call, session: SessionRecord, port: str) -> Talk:
         sending = asyncio.create_task(to_member(socket))
         try:
             while data := await reader.read(_CHUNK):
+                note_traffic(is_outward=True)
                 await socket.send(data)
         finally:
             sending.cancel()
@@ -111,7 +118,7 @@ async def tunnel(call: Call, session: SessionRecord, port: str) -> Talk:
     return talk
 
 
-@route("WEBSOCKET", "sessions/{id}/exec")
+@route("WEBSOCKET", "sessions/{id}/exec", Access.OWNER, audited=True)
 async def execute(call: Call, session: SessionRecord) -> Talk:
     """Run a further command inside a running member.
 
@@ -120,10 +127,13 @@ async def execute(call: Call, session: SessionRecord) -> Talk:
     `output`, and last either `{"exit_code": N}` or an error.
     """
     call.controller.members.running(session)
+    note_use = partial(call.controller.activity.note, session.id)
+    note_use()
 
     async def to_command(socket: Conversation, command: Exec) -> None:
         while True:
             message = await socket.receive()
+            note_use()
             if isinstance(message, bytes):
                 await command.write(message)
             else:
@@ -140,6 +150,7 @@ async def execute(call: Call, session: SessionRecord) -> Talk:
         try:
             async with aclosing(command.output()) as pieces:
                 async for piece in pieces:
+                    note_use()
                     await socket.send(piece.pack())
             return await socket.send(json.dumps({"exit_code": await command.wait()}))
         finally:

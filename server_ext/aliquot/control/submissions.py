@@ -1,0 +1,129 @@
+"""Taking new sessions in, and saying what would become of one."""
+
+import operator
+import secrets
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+
+from aliquot.control import admission, views
+from aliquot.control.access import Access, Principal
+from aliquot.control.audit import Audit
+from aliquot.control.identities import Identities
+from aliquot.control.inventory import Inventory
+from aliquot.control.monitor import Monitor
+from aliquot.control.scheduler import Scheduler
+from aliquot.control.secret_files import SecretFiles
+from aliquot.control.session_files import SessionFiles
+from aliquot.control.sessions import Sessions
+from aliquot.control.team import Team
+from aliquot.control.terms import Terms
+from aliquot.db.records import SessionRecord
+from aliquot.model.errors import Conflict, Forbidden, NotFound, quoted
+from aliquot.model.requests import ArrayRequest, Demand, PreviewRequest, SessionRequest
+from aliquot.model.resources import Resource
+from aliquot.model.spec import SessionSpec
+from aliquot.model.states import State
+from aliquot.model.views import Preview
+from aliquot.scheduling.quotas import Party, parties_of
+
+
+class Submissions:
+    def __init__(
+        self,
+        sessions: Sessions,
+        inventory: Inventory,
+        monitor: Monitor,
+        scheduler: Scheduler,
+        team: Team,
+        identities: Identities,
+        audit: Audit,
+        secret_files: SecretFiles,
+        files: SessionFiles,
+    ) -> None:
+        self._sessions, self._inventory = sessions, inventory
+        self._monitor, self._scheduler = monitor, scheduler
+        self._team, self._identities, self._audit = team, identities, audit
+        self._secrets, self._files = secret_files, files
+
+    async def submit(self, principal: Principal, request: SessionRequest) -> list[SessionRecord]:
+        """One session, or an array's."""
+        parents = [each.id for name in request.after for each in self._parents(principal, name)]
+        terms = self._terms(principal, request)
+        spec, hidden = await admission.admit(request, parents, self._inventory, terms)
+        if spec.bundle:
+            self._files.bundle(spec.bundle)
+        specs = [spec]
+        if isinstance(request, ArrayRequest):
+            specs = admission.array_of(spec, request, secrets.token_hex(6))
+        if Resource.GPU in spec.resources.kinds:
+            await self._monitor.refresh_devices()
+
+        # No await from here on, so nothing can change between the checks and the commit.
+        if request.idempotency_key and (
+            earlier := self._earlier(principal, request.idempotency_key, specs)
+        ):
+            return earlier
+        if self._team.user(principal.name).is_disabled or spec.project not in self._team.projects:
+            raise Forbidden("Your user or your project has just been changed. Try again.")
+        if terms.quotas:
+            terms.check_queue(self._waiting(), len(specs))
+        now, keys = time.time(), [request.idempotency_key, *[None] * (len(specs) - 1)]
+        records = [
+            SessionRecord(secrets.token_hex(6), principal.name, each, key, now)
+            for each, key in zip(specs, keys, strict=True)
+        ]
+        target = specs[0].array.id if specs[0].array else records[0].id
+        try:
+            self._secrets.save([record.id for record in records], hidden)
+            self._sessions.add(
+                records,
+                lambda: self._audit.record(principal, "submit", target, project=spec.project),
+            )
+        except BaseException:
+            for record in records:
+                self._secrets.erase(record.id)
+            raise
+        self._scheduler.run()  # So that the answer already says where it runs, or why it waits.
+        return [self._sessions.get(record.id) for record in records]
+
+    async def preview(self, principal: Principal, size: PreviewRequest) -> Preview:
+        replaced = self._sessions.find(principal, size.replaces) if size.replaces else None
+        if replaced:
+            principal.require(Access.OWNER, replaced)
+        terms = self._terms(principal, size)
+        admitted = admission.admit_size(size, self._inventory, terms)
+        await self._monitor.refresh_devices()
+        newcomer = replace(admitted.session, arrival=sys.maxsize, since=time.time())
+        verdict = self._scheduler.rehearse(terms.pool, newcomer, replaced.id if replaced else None)
+        return views.preview(verdict, terms.pool, admitted.notes)
+
+    def _terms(self, principal: Principal, size: Demand) -> Terms:
+        return Terms.of(principal, size, self._team, self._identities.of(principal))
+
+    def _waiting(self) -> Counter[Party]:
+        queued = (each for each in self._sessions.live.values() if each.state is State.QUEUED)
+        return Counter(p for each in queued for p in parties_of(each.owner, each.spec.project))
+
+    def _parents(self, principal: Principal, reference: str) -> list[SessionRecord]:
+        try:
+            array = self._sessions.store.in_array(reference)
+            return array or [self._sessions.find(principal, reference)]
+        except NotFound as error:
+            raise NotFound(f"after: {error.message}") from None
+
+    def _earlier(
+        self, principal: Principal, key: str, specs: list[SessionSpec]
+    ) -> list[SessionRecord]:
+        store = self._sessions.store
+        if (first := store.by_idempotency_key(principal.name, key)) is None:
+            return []
+        records = store.in_array(first.spec.array.id) if first.spec.array else [first]
+        essence = operator.attrgetter("command", "resources", "layout")
+        if [essence(record.spec) for record in records] != list(map(essence, specs)):
+            raise Conflict(
+                f"The idempotency key {quoted(key)} was used for {first.id}, which has another "
+                "command or size. Use a new key."
+            )
+        return records
