@@ -21,6 +21,9 @@ export const CommandIds = {
   open: 'aliquot:open',
   logs: 'aliquot:logs',
   stop: 'aliquot:stop',
+  keep: 'aliquot:keep',
+  logIn: 'aliquot:log-in',
+  logOut: 'aliquot:log-out',
   drain: 'aliquot:drain',
   resume: 'aliquot:resume'
 } as const;

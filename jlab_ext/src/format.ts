@@ -1,4 +1,4 @@
-import { Session, Usage, Wait } from './api/client';
+import { Info, Session, Usage, Wait } from './api/client';
 
 const COLOURS = 6;
 const colours = new Map<string, number>();
@@ -32,6 +32,11 @@ export function describeUsage(usage: Usage): string {
   ]
     .filter(Boolean)
     .join(' · ');
+}
+
+/** With its owner, if that is someone else. */
+export function titleOf(session: { name: string; owner: string }, info: Info | null): string {
+  return session.owner === info?.user ? session.name : `${session.owner}'s ${session.name}`;
 }
 
 /** A running session's reason, if it has one, is a warning. */

@@ -18,10 +18,12 @@ import { CommandIds, Context } from './context';
 import { aliquotIcon, launcherIconUrl } from './icon';
 import { addJobCommands } from './jobCommands';
 import { addKernelCommands } from './kernelCommands';
-import { announceKernelEndings, announceWarnings, cancelWaitingOnClose } from './kernelNews';
+import { announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
+import { addLoginCommands } from './loginCommands';
 import { addNodeCommands } from './nodeCommands';
 import { addSessionCommands } from './sessionCommands';
 import { Store } from './store';
+import { announceWarnings, reportSeenWarnings } from './warnings';
 
 const SIDEBAR_ID = 'aliquot-sidebar';
 
@@ -59,8 +61,10 @@ function activate(
   addSessionCommands(context, app.shell, restorer);
   addJobCommands(context, browser);
   addNodeCommands(context);
+  addLoginCommands(context);
   announceKernelEndings(context);
   announceWarnings(context);
+  reportSeenWarnings(context);
   const needArguments: string[] = [CommandIds.launch, CommandIds.submit];
   for (const command of Object.values(CommandIds).filter(id => !needArguments.includes(id))) {
     palette?.addItem({ command, category: 'Aliquot' });

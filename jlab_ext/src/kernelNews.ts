@@ -2,7 +2,6 @@ import { Notification } from '@jupyterlab/apputils';
 import { NotebookPanel } from '@jupyterlab/notebook';
 
 import { Context, documentOf } from './context';
-import { isWarned } from './format';
 import { hasEnded, sessionOfKernel } from './store';
 
 // The Jupyter server hears of the end when we do, and then needs a moment to close the kernel.
@@ -16,7 +15,10 @@ export function announceKernelEndings(context: Context): void {
       return;
     }
     const key = `${session.id}/${session.run}`;
-    const isNews = session.reason === 'oom' || session.state === 'failed';
+    const isNews =
+      session.reason === 'oom' ||
+      session.state === 'failed' ||
+      (session.reason === 'idle' && session.state !== 'running');
     if (isNews && session.reason !== 'start-failed' && session.message && !told.has(key)) {
       told.add(key);
       const text = `${session.name}: ${session.message.split('\n')[0]}`;
@@ -26,25 +28,6 @@ export function announceKernelEndings(context: Context): void {
       for (const delay of REFRESH_DELAYS_MS) {
         setTimeout(() => void context.services.sessions.refreshRunning().catch(() => null), delay);
       }
-    }
-  });
-}
-
-/** Show a warning for as long as it applies: the session may be stopped if it goes unheeded. */
-export function announceWarnings({ store }: Context): void {
-  const shown = new Map<string, string>();
-  store.subscribe(() => {
-    const { info, sessions } = store.snapshot();
-    const warned = sessions.filter(session => isWarned(session) && session.owner === info?.user);
-    const texts = warned.map(session => `${session.name}: ${session.message}`);
-    for (const [text, id] of shown) {
-      if (!texts.includes(text)) {
-        Notification.dismiss(id);
-        shown.delete(text);
-      }
-    }
-    for (const text of texts.filter(text => !shown.has(text))) {
-      shown.set(text, Notification.warning(text, { autoClose: false }));
     }
   });
 }

@@ -10,6 +10,7 @@ export function addNodeCommands({ commands, store }: Context): void {
       .snapshot()
       .nodes.filter(node => node.drained === drained)
       .map(node => node.name);
+  const isAdmin = () => store.snapshot().info?.admin === true;
   const choose = async (name: unknown, drained: boolean) =>
     (name as string | undefined) ??
     (await InputDialog.getItem({ title: 'Which Node?', items: names(drained) })).value;
@@ -17,7 +18,7 @@ export function addNodeCommands({ commands, store }: Context): void {
 
   commands.addCommand(CommandIds.drain, {
     label: 'Drain a Node…',
-    isEnabled: () => names(false).length > 0,
+    isEnabled: () => isAdmin() && names(false).length > 0,
     execute: async args => {
       const name = await choose(args.name, false);
       if (!name) {
@@ -36,7 +37,7 @@ export function addNodeCommands({ commands, store }: Context): void {
 
   commands.addCommand(CommandIds.resume, {
     label: 'Resume a Node…',
-    isEnabled: () => names(true).length > 0,
+    isEnabled: () => isAdmin() && names(true).length > 0,
     execute: async args => {
       const name = await choose(args.name, true);
       if (name) {

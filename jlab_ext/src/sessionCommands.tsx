@@ -7,7 +7,8 @@ import { messageOf, Session } from './api/client';
 import { LogView } from './components/LogView';
 import { CommandIds, Context, documentOf } from './context';
 import { confirm } from './dialogs';
-import { hasEnded } from './store';
+import { titleOf } from './format';
+import { mayStop } from './store';
 
 /** The commands on a session. From the palette, which gives no id, each asks which session. */
 export function addSessionCommands(
@@ -34,7 +35,7 @@ export function addSessionCommands(
   commands.addCommand(CommandIds.logs, {
     label: "Show a Session's Logs…",
     execute: async args => {
-      const session = await choose(context, args.id, () => true);
+      const session = await choose(context, args.id, each => !each.outline);
       const id = session?.id ?? (args.id as string | undefined);
       if (!id) {
         return;
@@ -56,11 +57,23 @@ export function addSessionCommands(
   commands.addCommand(CommandIds.stop, {
     label: 'Stop a Session…',
     execute: async ({ id }) => {
-      const session = await choose(context, id, each => !hasEnded(each));
+      const session = await choose(context, id, each => mayStop(store.snapshot().info, each));
       if (session) {
         await stop(context, session).catch(error =>
           showErrorMessage('Cannot Stop It', messageOf(error))
         );
+      }
+    }
+  });
+
+  commands.addCommand(CommandIds.keep, {
+    label: 'Keep an Idle Session…',
+    execute: async ({ id }) => {
+      const session = await choose(context, id, each => each.idle !== null && !each.outline);
+      if (session) {
+        await store.api
+          .keep(session.id)
+          .catch(error => showErrorMessage('Cannot Keep It', messageOf(error)));
       }
     }
   });
@@ -73,8 +86,9 @@ export function addSessionCommands(
 }
 
 async function stop(context: Context, session: Session): Promise<void> {
-  const title = session.name;
-  const loss = session.kernel_id ? 'Its variables will be lost.' : 'Its processes will be ended.';
+  const title = titleOf(session, context.store.snapshot().info);
+  const loss =
+    session.kind === 'kernel' ? 'Its variables will be lost.' : 'Its processes will be ended.';
   if (session.state !== 'queued' && !(await confirm(`Stop ${title}?`, loss, 'Stop'))) {
     return;
   }

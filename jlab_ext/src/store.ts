@@ -1,13 +1,27 @@
 import { Signal } from '@lumino/signaling';
 import { useSyncExternalStore } from 'react';
 
-import { AliquotEvent, Api, Info, messageOf, Node, Session, Telemetry, Usage } from './api/client';
+import {
+  AliquotEvent,
+  Api,
+  ApiError,
+  Attachment,
+  Info,
+  messageOf,
+  Node,
+  Session,
+  Telemetry,
+  Usage
+} from './api/client';
 
 export interface ClusterState {
   /** Null until the first snapshot. */
   info: Info | null;
   /** Why the controller cannot be reached; what is shown meanwhile is the last known state. */
   offline: string | null;
+  /** The cause of that is the key. */
+  isLockedOut: boolean;
+  attachment: Attachment | null;
   nodes: readonly Node[];
   sessions: readonly Session[];
 }
@@ -27,10 +41,18 @@ export class Store {
   /** Emits a session at each step of its history that happens while we listen. */
   readonly happened = new Signal<this, Session>(this);
 
-  private state: ClusterState = { info: null, offline: null, nodes: [], sessions: [] };
+  private state: ClusterState = {
+    info: null,
+    offline: null,
+    isLockedOut: false,
+    attachment: null,
+    nodes: [],
+    sessions: []
+  };
   private measured: Measurements = {};
   private readonly listeners = new Set<() => void>();
   private failures = 0;
+  private nextTry: ReturnType<typeof setTimeout> | null = null;
 
   constructor(readonly api: Api) {}
 
@@ -44,28 +66,52 @@ export class Store {
   };
 
   async connect(): Promise<void> {
+    this.nextTry = null;
     try {
+      await this.findAttachment();
       // A refused WebSocket does not say why, and this request does.
       const info = await this.api.info();
       const socket = this.api.openSocket('events', { telemetry: 'true' });
       socket.onmessage = ({ data }) => this.apply(JSON.parse(data as string) as AliquotEvent, info);
       socket.onclose = () => this.retry('The connection to the controller was lost.');
     } catch (error) {
-      this.retry(messageOf(error));
+      this.retry(messageOf(error), error instanceof ApiError && error.code === 'unauthenticated');
     }
   }
 
-  private retry(offline: string): void {
+  /** After logging in or out. An open socket is closed by the server. */
+  hurry(): void {
+    this.failures = 0;
+    if (this.nextTry !== null) {
+      clearTimeout(this.nextTry);
+      void this.connect();
+    }
+  }
+
+  private async findAttachment(): Promise<void> {
+    const attachment = await this.api.attachment();
+    const isAnother = attachment.url !== this.state.attachment?.url;
+    this.update({ attachment, ...(isAnother && { info: null, nodes: [], sessions: [] }) });
+  }
+
+  private retry(offline: string, isLockedOut = false): void {
     this.measured = {}; // Old figures would pass for present ones.
-    this.update({ offline });
-    setTimeout(() => void this.connect(), Math.min(250 * 2 ** this.failures++, LONGEST_PAUSE_MS));
+    this.update({ offline, isLockedOut });
+    const pause = Math.min(250 * 2 ** this.failures++, LONGEST_PAUSE_MS);
+    this.nextTry = setTimeout(() => void this.connect(), pause);
   }
 
   private apply(event: AliquotEvent, info: Info): void {
     switch (event.type) {
       case 'snapshot':
         this.failures = 0;
-        this.update({ info, offline: null, nodes: event.nodes, sessions: event.sessions });
+        this.update({
+          info,
+          offline: null,
+          isLockedOut: false,
+          nodes: event.nodes,
+          sessions: event.sessions
+        });
         break;
       case 'node':
         this.update({ nodes: upsert(this.state.nodes, event.node, node => node.name) });
@@ -78,7 +124,12 @@ export class Store {
         this.notify();
         break;
       case 'session':
-        this.update({ sessions: trimmed(upsert(this.state.sessions, event.session, s => s.id)) });
+        this.update({
+          sessions: trimmed(
+            upsert(this.state.sessions, event.session, s => s.id),
+            info.user
+          )
+        });
         if (event.change) {
           this.happened.emit(event.session);
         }
@@ -113,6 +164,10 @@ export function sessionOfKernel(state: ClusterState, kernelId?: string): Session
   return state.sessions.find(session => session.kernel_id === kernelId && !hasEnded(session));
 }
 
+export function mayStop(info: Info | null, session: Session): boolean {
+  return !hasEnded(session) && (!session.outline || info?.projects[session.project] === 'admin');
+}
+
 export function lastEndedFirst(sessions: readonly Session[]): Session[] {
   const time = (session: Session) => Date.parse(session.ended_at ?? session.created_at);
   return sessions.filter(hasEnded).sort((a, b) => time(b) - time(a));
@@ -123,7 +178,9 @@ function upsert<T>(items: readonly T[], item: T, key: (item: T) => string): T[] 
   return index < 0 ? [...items, item] : items.map((each, at) => (at === index ? item : each));
 }
 
-function trimmed(sessions: Session[]): Session[] {
-  const old = new Set(lastEndedFirst(sessions).slice(KEPT_ENDED));
-  return sessions.filter(session => !old.has(session));
+/** Of ended sessions, only the user's own last few are kept. */
+function trimmed(sessions: Session[], user: string): Session[] {
+  const own = lastEndedFirst(sessions).filter(session => session.owner === user);
+  const kept = new Set(own.slice(0, KEPT_ENDED));
+  return sessions.filter(session => !hasEnded(session) || kept.has(session));
 }

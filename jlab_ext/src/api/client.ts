@@ -37,9 +37,34 @@ export interface KernelChoice {
   label: string;
 }
 
+/** The team's controller that this Jupyter server forwards to. Never its key. */
+export interface Attachment {
+  /** Null for this account's own controller. */
+  url: string | null;
+  /** Logging in or out would change nothing, as under JupyterHub. */
+  is_fixed: boolean;
+}
+
+export interface Login {
+  url: string;
+  key: string;
+  ca_file: string | null;
+}
+
+export class ApiError extends Error {
+  constructor(
+    message: string,
+    readonly code?: string
+  ) {
+    super(message);
+  }
+}
+
 const API = 'aliquot/api/v1';
 const KERNELSPECS = 'aliquot/jupyter/kernelspecs';
 const JOBS = 'aliquot/jupyter/jobs';
+const LOGIN = 'aliquot/jupyter/login';
+const LOGOUT = 'aliquot/jupyter/logout';
 
 function sizeOf(config: JobConfig): JobConfig {
   return { ...config, kernel: undefined, environment: undefined };
@@ -68,6 +93,28 @@ export class Api {
 
   stop(id: string): Promise<Session> {
     return this.request(`${API}/sessions/${id}/stop`, {});
+  }
+
+  keep(id: string): Promise<Session> {
+    return this.request(`${API}/sessions/${id}/keep`, {});
+  }
+
+  /** Says that a person has seen the warning that it is idle. */
+  noteSeen(id: string): Promise<Session> {
+    return this.request(`${API}/sessions/${id}/seen`, {});
+  }
+
+  attachment(): Promise<Attachment> {
+    return this.request(LOGIN);
+  }
+
+  /** Returns what was done, for people. */
+  async logIn(login: Login): Promise<string> {
+    return (await this.request<{ message: string }>(LOGIN, login)).message;
+  }
+
+  async logOut(): Promise<void> {
+    await this.request(LOGOUT, {});
   }
 
   drain(node: string, reason: string | null): Promise<Node> {
@@ -113,7 +160,8 @@ export class Api {
       response.status === 404
         ? "Aliquot's server extension is not loaded. Restart Jupyter, or run `aliquot doctor`."
         : `The Jupyter server answered ${response.status}.`;
-    throw new Error((reply as Partial<Schemas['ErrorReply']> | null)?.error?.message ?? fallback);
+    const error = (reply as Partial<Schemas['ErrorReply']> | null)?.error;
+    throw new ApiError(error?.message ?? fallback, error?.code);
   }
 }
 

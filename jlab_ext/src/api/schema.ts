@@ -46,6 +46,74 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/usage": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Add up what was granted, used and spent: the caller's own, and their projects'. */
+        get: operations["usage_report"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/audit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the latest entries of the audit log, oldest first. */
+        get: operations["audit"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Give metrics in Prometheus's text format. */
+        get: operations["metrics"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/health": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Answer 200 if the controller runs and its database answers, and 503 if not. */
+        get: operations["health"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/info": {
         parameters: {
             query?: never;
@@ -207,7 +275,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List sessions in order of arrival. */
+        /** List the caller's sessions in order of arrival. */
         get: operations["sessions"];
         put?: never;
         /** Queue a session, or refuse one that could never run. */
@@ -259,7 +327,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Show a session, found by its id, a unique prefix of that, or its name. */
+        /**
+         * Show a session, found by its id, a unique prefix of that, or its name.
+         * @description A name means one of the caller's own. Of anyone else's, this gives an outline.
+         */
         get: operations["show"];
         put?: never;
         post?: never;
@@ -297,6 +368,40 @@ export interface paths {
         put?: never;
         /** Replace a kernel's processes, keeping its grant and its ports. */
         post: operations["restart"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/keep": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Count a running session as used just now, which lifts a warning that it is idle. */
+        post: operations["keep"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/seen": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Say that a person has seen the warning that it is idle. Only its owner's word counts. */
+        post: operations["seen"];
         delete?: never;
         options?: never;
         head?: never;
@@ -490,6 +595,145 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/users": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the users with their quotas: all for an administrator, or else only the caller. */
+        get: operations["users"];
+        put?: never;
+        /** Add a user. */
+        post: operations["add_user"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/users/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Change a user's role, Unix account or quota; or disable them. */
+        post: operations["change_user"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the caller's projects; for an administrator, all. */
+        get: operations["projects"];
+        put?: never;
+        /** Add a project. */
+        post: operations["add_project"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Change a project's quota, pools or images. */
+        post: operations["change_project"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Remove a project that has no unfinished sessions. Its usage stays on record. */
+        post: operations["remove_project"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/members": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Put a user in a project, change their role, or take them out. For its administrators. */
+        post: operations["set_member"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/keys": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the caller's keys; for an administrator, everyone's. */
+        get: operations["keys"];
+        put?: never;
+        /** Make a key. Only an administrator can make one for someone else. */
+        post: operations["create_key"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/keys/{name}/revoke": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Revoke the key that has this id. Connections that were made with it are closed. */
+        post: operations["revoke_key"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -548,10 +792,17 @@ export interface components {
              */
             memory?: (number | string) | null;
             /**
-             * Pool
-             * @default default
+             * Project
+             * @description By default `default`, or for those who are not in that, the first of their projects.
+             * @default null
              */
-            pool?: string;
+            project?: string | null;
+            /**
+             * Pool
+             * @description By default `default`, or if the project may not use that, the first that it may.
+             * @default null
+             */
+            pool?: string | null;
             /**
              * Selector
              * @description Labels that a node must have. Alternatives are joined by `|`.
@@ -621,11 +872,6 @@ export interface components {
              * @default null
              */
             name?: string | null;
-            /**
-             * Project
-             * @default default
-             */
-            project?: string;
             /**
              * Environment
              * @description A conda environment's name, or the folder of a virtual or conda environment.
@@ -714,6 +960,33 @@ export interface components {
             index: number;
             /** Limit */
             limit: number | null;
+        };
+        /** AuditEntry */
+        AuditEntry: {
+            /** Id */
+            id: number;
+            /**
+             * Time
+             * Format: date-time
+             */
+            time: string;
+            /** User */
+            user: string;
+            /**
+             * Credential
+             * @description `account`, `hub`, `key:ID` or `member:ID`.
+             */
+            credential: string;
+            /** Action */
+            action: string;
+            /** Target */
+            target: string | null;
+            /** Allowed */
+            allowed: boolean;
+            /** Detail */
+            detail: {
+                [key: string]: unknown;
+            };
         };
         /**
          * Caller
@@ -850,6 +1123,27 @@ export interface components {
              */
             utilisation: number | null;
         };
+        /** Health */
+        Health: {
+            /** Status */
+            status: string;
+        };
+        /**
+         * HeldView
+         * @description What counts against a quota now, borrowed capacity included.
+         */
+        HeldView: {
+            /** Gpu */
+            gpu: number;
+            /** Cpu */
+            cpu: number;
+            /** Memory */
+            memory: number;
+            /** Running */
+            running: number;
+            /** Waiting */
+            waiting: number;
+        };
         /** HistoryEntry */
         HistoryEntry: {
             /** Id */
@@ -884,6 +1178,27 @@ export interface components {
             /** Memory */
             memory: number | null;
         };
+        /** IdleView */
+        IdleView: {
+            /**
+             * Since
+             * Format: date-time
+             */
+            since: string;
+            /**
+             * Warned At
+             * Format: date-time
+             */
+            warned_at: string;
+            /** Seen At */
+            seen_at: string | null;
+            /**
+             * Stops After
+             * Format: date-time
+             * @description From then on it may be stopped.
+             */
+            stops_after: string;
+        };
         /** ImageView */
         ImageView: {
             /** Image */
@@ -899,9 +1214,28 @@ export interface components {
             installation: string;
             /** User */
             user: string;
+            /** Admin */
+            admin: boolean;
+            /**
+             * Projects
+             * @description The caller's role in each.
+             */
+            projects: {
+                [key: string]: string;
+            };
+            /**
+             * Project
+             * @description The one that is used unless another is named.
+             */
+            project: string | null;
+            /**
+             * Is Shared
+             * @description It has more than one user.
+             */
+            is_shared: boolean;
             /**
              * Host Id
-             * @description Equal for callers of the controller's own account and machine.
+             * @description Equal for callers on its machine, in the account that their processes would run as.
              */
             host_id: string;
             /**
@@ -909,12 +1243,15 @@ export interface components {
              * @enum {string}
              */
             mode: "embedded" | "foreground" | "background";
-            /** Pid */
-            pid: number;
+            /**
+             * Pid
+             * @description For administrators, as is the state folder.
+             */
+            pid: number | null;
             /** Demo */
             demo: boolean;
             /** State Folder */
-            state_folder: string;
+            state_folder: string | null;
             /** Start Timeout */
             start_timeout: number;
             /**
@@ -951,6 +1288,53 @@ export interface components {
              */
             grace?: (number | string) | null;
         };
+        /** KeyRequest */
+        KeyRequest: {
+            /**
+             * User
+             * @description By default the caller.
+             * @default null
+             */
+            user?: string | null;
+            /**
+             * Label
+             * @description What it is for.
+             * @default null
+             */
+            label?: string | null;
+            /**
+             * Expires In
+             * @description Null for never.
+             * @default 7776000
+             */
+            expires_in?: (number | string) | null;
+        };
+        /** KeyView */
+        KeyView: {
+            /** Id */
+            id: string;
+            /** User */
+            user: string;
+            /** Label */
+            label: string | null;
+            /**
+             * State
+             * @description `valid`, `expired` or `revoked`.
+             */
+            state: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Expires At */
+            expires_at: string | null;
+            /**
+             * Used At
+             * @description To within an hour.
+             */
+            used_at: string | null;
+        };
         /**
          * Kind
          * @enum {string}
@@ -985,6 +1369,16 @@ export interface components {
             /** @default SYS */
             pcie?: components["schemas"]["PciePath"];
         };
+        /** MemberRequest */
+        MemberRequest: {
+            /** User */
+            user: string;
+            /**
+             * @description Null takes the user out of the project.
+             * @default member
+             */
+            role?: components["schemas"]["ProjectRole"] | null;
+        };
         /** MemberView */
         MemberView: {
             /** Host */
@@ -1013,6 +1407,37 @@ export interface components {
             limits: {
                 [key: string]: components["schemas"]["LimitView"];
             };
+        };
+        /** NewKey */
+        NewKey: {
+            /** Id */
+            id: string;
+            /** User */
+            user: string;
+            /** Label */
+            label: string | null;
+            /**
+             * State
+             * @description `valid`, `expired` or `revoked`.
+             */
+            state: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Expires At */
+            expires_at: string | null;
+            /**
+             * Used At
+             * @description To within an hour.
+             */
+            used_at: string | null;
+            /**
+             * Key
+             * @description It is shown this once, and stored only as a hash.
+             */
+            key: string;
         };
         /** NodeEvent */
         NodeEvent: {
@@ -1219,6 +1644,8 @@ export interface components {
             /** Position */
             position: number | null;
             wait: components["schemas"]["WaitView"] | null;
+            /** Pool */
+            pool: string;
             /** Node */
             node: string | null;
             /** Gpus */
@@ -1259,10 +1686,17 @@ export interface components {
              */
             memory?: (number | string) | null;
             /**
-             * Pool
-             * @default default
+             * Project
+             * @description By default `default`, or for those who are not in that, the first of their projects.
+             * @default null
              */
-            pool?: string;
+            project?: string | null;
+            /**
+             * Pool
+             * @description By default `default`, or if the project may not use that, the first that it may.
+             * @default null
+             */
+            pool?: string | null;
             /**
              * Selector
              * @description Labels that a node must have. Alternatives are joined by `|`.
@@ -1326,6 +1760,153 @@ export interface components {
              * @default null
              */
             replaces?: string | null;
+        };
+        /**
+         * ProjectChange
+         * @description What is left out stays as it is.
+         */
+        ProjectChange: {
+            /**
+             * @default {
+             *       "gpu": null,
+             *       "cpu": null,
+             *       "memory": null,
+             *       "running": null,
+             *       "waiting": null,
+             *       "time_limit": null,
+             *       "priority": null
+             *     }
+             */
+            quota?: components["schemas"]["QuotaChange"];
+            /**
+             * Pools
+             * @description Null allows all.
+             * @default null
+             */
+            pools?: string[] | null;
+            /**
+             * Images
+             * @description Patterns, in which `*` stands for anything. Null allows all.
+             * @default null
+             */
+            images?: string[] | null;
+        };
+        /** ProjectRequest */
+        ProjectRequest: {
+            /**
+             * @default {
+             *       "gpu": null,
+             *       "cpu": null,
+             *       "memory": null,
+             *       "running": null,
+             *       "waiting": null,
+             *       "time_limit": null,
+             *       "priority": null
+             *     }
+             */
+            quota?: components["schemas"]["QuotaChange"];
+            /**
+             * Pools
+             * @description Null allows all.
+             * @default null
+             */
+            pools?: string[] | null;
+            /**
+             * Images
+             * @description Patterns, in which `*` stands for anything. Null allows all.
+             * @default null
+             */
+            images?: string[] | null;
+            /** Name */
+            name: string;
+        };
+        /**
+         * ProjectRole
+         * @enum {string}
+         */
+        ProjectRole: "member" | "admin";
+        /** ProjectView */
+        ProjectView: {
+            /** Name */
+            name: string;
+            /**
+             * Members
+             * @description Each one's role.
+             */
+            members: {
+                [key: string]: string;
+            };
+            /** Pools */
+            pools: string[] | null;
+            /** Images */
+            images: string[] | null;
+            quota: components["schemas"]["QuotaView"];
+            held: components["schemas"]["HeldView"];
+        };
+        /**
+         * QuotaChange
+         * @description What is left out stays as it is, and null lifts a limit.
+         */
+        QuotaChange: {
+            /**
+             * Gpu
+             * @default null
+             */
+            gpu?: (number | string) | null;
+            /**
+             * Cpu
+             * @default null
+             */
+            cpu?: (number | string) | null;
+            /**
+             * Memory
+             * @default null
+             */
+            memory?: (number | string) | null;
+            /**
+             * Running
+             * @description Sessions that hold resources.
+             * @default null
+             */
+            running?: number | null;
+            /**
+             * Waiting
+             * @description Sessions in the queue.
+             * @default null
+             */
+            waiting?: number | null;
+            /**
+             * Time Limit
+             * @description The longest run.
+             * @default null
+             */
+            time_limit?: (number | string) | null;
+            /**
+             * Priority
+             * @description The highest.
+             * @default null
+             */
+            priority?: number | null;
+        };
+        /**
+         * QuotaView
+         * @description Null is no limit.
+         */
+        QuotaView: {
+            /** Gpu */
+            gpu: number | null;
+            /** Cpu */
+            cpu: number | null;
+            /** Memory */
+            memory: number | null;
+            /** Running */
+            running: number | null;
+            /** Waiting */
+            waiting: number | null;
+            /** Time Limit */
+            time_limit: number | null;
+            /** Priority */
+            priority: number | null;
         };
         /** RenameRequest */
         RenameRequest: {
@@ -1479,10 +2060,17 @@ export interface components {
              */
             memory?: (number | string) | null;
             /**
-             * Pool
-             * @default default
+             * Project
+             * @description By default `default`, or for those who are not in that, the first of their projects.
+             * @default null
              */
-            pool?: string;
+            project?: string | null;
+            /**
+             * Pool
+             * @description By default `default`, or if the project may not use that, the first that it may.
+             * @default null
+             */
+            pool?: string | null;
             /**
              * Selector
              * @description Labels that a node must have. Alternatives are joined by `|`.
@@ -1552,11 +2140,6 @@ export interface components {
              * @default null
              */
             name?: string | null;
-            /**
-             * Project
-             * @default default
-             */
-            project?: string;
             /**
              * Environment
              * @description A conda environment's name, or the folder of a virtual or conda environment.
@@ -1630,6 +2213,11 @@ export interface components {
         SessionView: {
             /** Id */
             id: string;
+            /**
+             * Outline
+             * @description It is someone else's. What it runs, and its message and exit code, are left empty.
+             */
+            outline: boolean;
             /** Name */
             name: string;
             /** Kind */
@@ -1708,6 +2296,13 @@ export interface components {
              * @description Attempts that were preempted. They use up no retries.
              */
             preemptions: number;
+            /**
+             * Borrowing
+             * @description It runs past its quota, and so gives way to any session that is within one.
+             */
+            borrowing: boolean;
+            /** @description Present while its owner is warned that it is idle. */
+            idle: components["schemas"]["IdleView"] | null;
             /** After */
             after: string[];
             /** Start At */
@@ -1794,6 +2389,102 @@ export interface components {
             columns: number;
         };
         /**
+         * UnixRequest
+         * @description An account of the controller's machine by its name, or any by its numbers.
+         */
+        UnixRequest: {
+            /**
+             * Name
+             * @default null
+             */
+            name?: string | null;
+            /**
+             * Uid
+             * @default null
+             */
+            uid?: number | null;
+            /**
+             * Gid
+             * @default null
+             */
+            gid?: number | null;
+            /**
+             * Groups
+             * @description Further groups. By default, those of the named account.
+             * @default null
+             */
+            groups?: number[] | null;
+        };
+        /** UnixView */
+        UnixView: {
+            /** Name */
+            name: string;
+            /** Uid */
+            uid: number;
+            /** Gid */
+            gid: number;
+            /** Groups */
+            groups: number[];
+        };
+        /**
+         * UsageRow
+         * @description Whatever the rows are not grouped by is null.
+         */
+        UsageRow: {
+            /**
+             * Month
+             * @description In UTC.
+             */
+            month: string | null;
+            /** Project */
+            project: string | null;
+            /** User */
+            user: string | null;
+            /** Pool */
+            pool: string | null;
+            /** Sessions */
+            sessions: number;
+            /**
+             * Gpu Hours
+             * @description Granted.
+             */
+            gpu_hours: number;
+            /**
+             * Gpu Hours Measured
+             * @description The part of those in which real use was being measured.
+             */
+            gpu_hours_measured: number;
+            /**
+             * Gpu Hours Used
+             * @description In that part, the time for which a whole GPU would have been busy.
+             */
+            gpu_hours_used: number | null;
+            /**
+             * Cpu Hours
+             * @description Reserved.
+             */
+            cpu_hours: number;
+            /** Memory Gib Hours */
+            memory_gib_hours: number;
+            /**
+             * Energy Kwh
+             * @description Of the GPUs, where they report their power.
+             */
+            energy_kwh: number | null;
+            /**
+             * Cost
+             * @description At the pool's prices when each session started.
+             */
+            cost: number | null;
+            /** Currency */
+            currency: string | null;
+            /**
+             * Simulated
+             * @description Simulated nodes have rows of their own.
+             */
+            simulated: boolean;
+        };
+        /**
          * UsageView
          * @description What one member uses. Whatever cannot be measured is null.
          */
@@ -1829,6 +2520,104 @@ export interface components {
             write_rate: number | null;
             /** Gpus */
             gpus: components["schemas"]["GpuUsageView"][];
+        };
+        /**
+         * UserChange
+         * @description What is left out stays as it is.
+         */
+        UserChange: {
+            /**
+             * Admin
+             * @default null
+             */
+            admin?: boolean | null;
+            /**
+             * Disabled
+             * @description A disabled user cannot log in, and their sessions are stopped.
+             * @default null
+             */
+            disabled?: boolean | null;
+            /**
+             * @description The account that their sessions run as. Null removes it.
+             * @default null
+             */
+            unix?: components["schemas"]["UnixRequest"] | null;
+            /**
+             * @default {
+             *       "gpu": null,
+             *       "cpu": null,
+             *       "memory": null,
+             *       "running": null,
+             *       "waiting": null,
+             *       "time_limit": null,
+             *       "priority": null
+             *     }
+             */
+            quota?: components["schemas"]["QuotaChange"];
+        };
+        /** UserRequest */
+        UserRequest: {
+            /**
+             * Admin
+             * @default null
+             */
+            admin?: boolean | null;
+            /**
+             * Disabled
+             * @description A disabled user cannot log in, and their sessions are stopped.
+             * @default null
+             */
+            disabled?: boolean | null;
+            /**
+             * @description The account that their sessions run as. Null removes it.
+             * @default null
+             */
+            unix?: components["schemas"]["UnixRequest"] | null;
+            /**
+             * @default {
+             *       "gpu": null,
+             *       "cpu": null,
+             *       "memory": null,
+             *       "running": null,
+             *       "waiting": null,
+             *       "time_limit": null,
+             *       "priority": null
+             *     }
+             */
+            quota?: components["schemas"]["QuotaChange"];
+            /** Name */
+            name: string;
+            /**
+             * Projects
+             * @description By default the project `default`.
+             * @default []
+             */
+            projects?: string[];
+        };
+        /** UserView */
+        UserView: {
+            /** Name */
+            name: string;
+            /**
+             * Source
+             * @description `aliquot` or `hub`.
+             */
+            source: string;
+            /** Admin */
+            admin: boolean;
+            /** Disabled */
+            disabled: boolean;
+            unix: components["schemas"]["UnixView"] | null;
+            /**
+             * Projects
+             * @description The user's role in each.
+             */
+            projects: {
+                [key: string]: string;
+            };
+            /** @description With the team's default filled in. */
+            quota: components["schemas"]["QuotaView"];
+            held: components["schemas"]["HeldView"];
         };
         /**
          * WaitView
@@ -1916,6 +2705,140 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    usage_report: {
+        parameters: {
+            query?: {
+                /** @description The first month, as in 2027-03. */
+                since?: string | null;
+                /** @description The last month. */
+                until?: string | null;
+                /** @description Any of `month`, `project`, `user` and `pool`, with commas. By default the first three. */
+                by?: string;
+                /** @description Only this user's. */
+                user?: string | null;
+                /** @description Only this project's. */
+                project?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UsageRow"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    audit: {
+        parameters: {
+            query?: {
+                /** @description Only what this user did. */
+                user?: string | null;
+                /** @description Only entries with lower ids. */
+                before?: number | null;
+                /** @description How many of the latest. */
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AuditEntry"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    metrics: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": string;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    health: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Health"];
+                };
             };
             /** @description An error. */
             default: {
@@ -2239,6 +3162,8 @@ export interface operations {
             query?: {
                 /** @description Include ended sessions. */
                 all?: boolean;
+                /** @description Include other users' sessions. */
+                everyone?: boolean;
                 /** @description How many of the last ended sessions. */
                 limit?: number;
                 /** @description Instead: all the sessions of this array, ended or not. */
@@ -2443,6 +3368,68 @@ export interface operations {
                 "application/json": components["schemas"]["RestartRequest"];
             };
         };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SessionView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    keep: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SessionView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    seen: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
         responses: {
             /** @description Done. */
             200: {
@@ -2788,6 +3775,357 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    users: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UserView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    add_user: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["UserRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UserView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    change_user: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["UserChange"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UserView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    projects: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    add_project: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProjectRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    change_project: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProjectChange"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    remove_project: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    set_member: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["MemberRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    keys: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    create_key: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["KeyRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NewKey"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    revoke_key: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyView"];
+                };
             };
             /** @description An error. */
             default: {

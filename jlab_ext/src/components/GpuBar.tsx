@@ -7,6 +7,8 @@ import { Message } from './Message';
 
 interface Props {
   gpu: Gpu;
+  /** Others' parts are labelled with their names. */
+  user?: string;
   telemetry?: Telemetry;
   /** The share that the launch form's kernel would get here. */
   proposed?: number;
@@ -24,9 +26,9 @@ interface Part {
 }
 
 /** A device as a bar, divided among its holders, with real use inside each part. */
-export function GpuBar({ gpu, telemetry, proposed }: Props): JSX.Element {
+export function GpuBar({ gpu, user, telemetry, proposed }: Props): JSX.Element {
   const now = telemetry?.gpus.find(each => each.uuid === gpu.uuid);
-  const parts = [...heldParts(gpu, telemetry), ...gpu.foreign.map(foreignPart)];
+  const parts = [...heldParts(gpu, user, telemetry), ...gpu.foreign.map(foreignPart)];
   const state = gpu.out_of_service ? 'out of service' : `${gpu.free} free`;
   const facts = [
     state,
@@ -89,13 +91,13 @@ export function GpuBar({ gpu, telemetry, proposed }: Props): JSX.Element {
   );
 }
 
-function heldParts(gpu: Gpu, telemetry?: Telemetry): Part[] {
+function heldParts(gpu: Gpu, user?: string, telemetry?: Telemetry): Part[] {
   return gpu.holders.map(holder => {
     const usage = usageOf(telemetry, holder.session_id)?.gpus.find(each => each.uuid === gpu.uuid);
     const part: Part = {
       key: holder.session_id,
       share: holder.share,
-      label: holder.name.replace(/\.ipynb$/, ''),
+      label: holder.owner === user ? holder.name.replace(/\.ipynb$/, '') : holder.owner,
       summary: `${holder.owner}'s ${holder.name} holds ${holder.share}`,
       colour: colourOf(holder.session_id)
     };

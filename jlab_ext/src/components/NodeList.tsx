@@ -44,6 +44,7 @@ export function NodeList({ store, nodes, sessions, preview }: Props): JSX.Elemen
             <GpuBar
               key={gpu.uuid}
               gpu={gpu}
+              user={store.snapshot().info?.user}
               telemetry={measurements[node.name]}
               proposed={preview?.gpus.find(share => share.uuid === gpu.uuid)?.share}
             />

@@ -10,8 +10,16 @@ import * as React from 'react';
 
 import { Session } from '../api/client';
 import { CommandIds, Context, documentOf } from '../context';
-import { colourOf, describeUsage, estimateOf, isWarned, placeOf, statusOf } from '../format';
-import { hasEnded, lastEndedFirst, Store, usageOf, useMeasurements } from '../store';
+import {
+  colourOf,
+  describeUsage,
+  estimateOf,
+  isWarned,
+  placeOf,
+  statusOf,
+  titleOf
+} from '../format';
+import { hasEnded, lastEndedFirst, mayStop, Store, usageOf, useMeasurements } from '../store';
 import { Message } from './Message';
 
 const ENDED_SHOWN = 5;
@@ -26,7 +34,9 @@ export function SessionList(props: {
     .filter(session => session.state === 'queued')
     .sort((a, b) => (a.position ?? Infinity) - (b.position ?? Infinity));
   // A sweep must not push what runs, or a notebook that waits, out of sight.
-  const shown = waiting.filter((session, place) => place < WAITING_SHOWN || session.kernel_id);
+  const shown = waiting.filter(
+    (session, place) => place < WAITING_SHOWN || session.kind === 'kernel'
+  );
   const active = sessions.filter(session => session.state !== 'queued' && !hasEnded(session));
   const ended = lastEndedFirst(sessions).slice(0, ENDED_SHOWN);
   const rows = (group: Session[]) =>
@@ -62,7 +72,8 @@ export function SessionList(props: {
 }
 
 function SessionRow({ context, session }: { context: Context; session: Session }): JSX.Element {
-  const title = session.name;
+  const { info } = context.store.snapshot();
+  const title = titleOf(session, info);
   const holdsGrant = session.members.length > 0 && !hasEnded(session);
   const action = (label: string, icon: LabIcon, command: string) => (
     <Button
@@ -83,7 +94,7 @@ function SessionRow({ context, session }: { context: Context; session: Session }
 
   return (
     <li
-      className={`aq-Session aq-mod-${session.state} ${isWarned(session) ? 'aq-mod-warned' : ''}`}
+      className={`aq-Session aq-mod-${session.state} ${isWarned(session) && !session.outline ? 'aq-mod-warned' : ''}`}
     >
       <span
         className="aq-Session-swatch"
@@ -98,8 +109,8 @@ function SessionRow({ context, session }: { context: Context; session: Session }
           !session.kernel_id &&
           session.members.length > 0 &&
           action('Fetch outputs', downloadIcon, CommandIds.fetchOutputs)}
-        {action('Logs', listIcon, CommandIds.logs)}
-        {!hasEnded(session) && action('Stop', stopIcon, CommandIds.stop)}
+        {!session.outline && action('Logs', listIcon, CommandIds.logs)}
+        {mayStop(info, session) && action('Stop', stopIcon, CommandIds.stop)}
       </span>
       <span className="aq-Session-detail" title={limits.join('\n')}>
         <span className="aq-Session-state">{statusOf(session)}</span>
@@ -107,7 +118,9 @@ function SessionRow({ context, session }: { context: Context; session: Session }
           session.requested.summary,
           session.image?.split('/').pop(),
           session.priority !== 0 && `priority ${session.priority}`,
-          session.preemptible && 'preemptible',
+          session.project !== 'default' && session.project,
+          session.preemptible && (session.borrowing ? 'borrowing' : 'preemptible'),
+          session.outline && session.idle && 'idle',
           holdsGrant && placeOf(session)
         ]
           .filter(Boolean)
@@ -117,6 +130,18 @@ function SessionRow({ context, session }: { context: Context; session: Session }
       {session.message && (
         <span className="aq-Session-message" title={session.message}>
           <Message text={session.message} />
+        </span>
+      )}
+      {session.idle && !session.outline && (
+        <span className="aq-Session-detail">
+          <Button
+            small
+            className="jp-mod-styled jp-mod-accept"
+            aria-label={`Keep ${title}`}
+            onClick={() => void context.commands.execute(CommandIds.keep, { id: session.id })}
+          >
+            Keep
+          </Button>
         </span>
       )}
       {estimateOf(session.wait) && (

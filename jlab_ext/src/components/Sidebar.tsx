@@ -4,6 +4,7 @@ import * as React from 'react';
 import { KernelConfig } from '../api/client';
 import { CommandIds, Context } from '../context';
 import { useCluster } from '../store';
+import { Account } from './Account';
 import { JobForm } from './JobForm';
 import { Notice } from './Message';
 import { NodeList } from './NodeList';
@@ -12,10 +13,11 @@ import { defaultConfig, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
 
 export function Sidebar({ context }: { context: Context }): JSX.Element {
-  const { info, offline } = useCluster(context.store);
+  const { info, offline, isLockedOut } = useCluster(context.store);
   return (
     <>
-      {offline && <Notice kind="error" text={`${offline} Trying again…`} />}
+      <Account context={context} />
+      {offline && <Notice kind="error" text={isLockedOut ? offline : `${offline} Trying again…`} />}
       {!offline && !info && <p className="aq-Empty">Connecting to the controller…</p>}
       {info?.warnings.map(warning => (
         <Notice key={warning} kind="warning" text={warning} />

@@ -70,6 +70,7 @@ export function SizeForm({ store, config, verdict, onChange, children }: Props):
         {field('cpu', 'CPUs', 'shared')}
         {field('memory', 'Memory', 'shared')}
       </div>
+      <ProjectField store={store} config={config} onChange={onChange} />
       {cluster.nodes.some(node => node.runs_images) && (
         <ImageField store={store} config={config} onChange={onChange} />
       )}
@@ -77,6 +78,21 @@ export function SizeForm({ store, config, verdict, onChange, children }: Props):
         (!config.image && <EnvironmentField store={store} config={config} onChange={onChange} />)}
       <VerdictLine verdict={verdict} />
     </div>
+  );
+}
+
+function ProjectField({ store, config, onChange }: Omit<Props, 'verdict'>): JSX.Element | null {
+  const { info } = useCluster(store);
+  const projects = Object.keys(info?.projects ?? {});
+  return projects.length < 2 ? null : (
+    <label className="aq-Field">
+      Project
+      <HTMLSelect
+        value={config.project ?? info?.project ?? ''}
+        options={projects}
+        onChange={event => onChange({ ...config, project: event.target.value })}
+      />
+    </label>
   );
 }
 
@@ -154,7 +170,8 @@ function VerdictLine({ verdict: { preview, error } }: { verdict: Verdict }): JSX
     [kind, headline, detail] = ['refused', 'Cannot start.', error];
   } else if (preview) {
     kind = preview.starts_now ? 'now' : 'waits';
-    headline = preview.position ? `Waits, ${ordinal(preview.position)} in queue.` : 'Starts now.';
+    const place = preview.position ? `, ${ordinal(preview.position)} in queue` : '';
+    headline = preview.starts_now ? 'Starts now.' : `Waits${place}.`;
     detail = [preview.message, estimateOf(preview.wait), ...preview.notes]
       .filter(Boolean)
       .join(' ');
