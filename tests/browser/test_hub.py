@@ -31,7 +31,7 @@ c.JupyterHub.authenticator_class = "dummy"
 c.DummyAuthenticator.password = "{password}"
 c.JupyterHub.load_groups = {{"vision": {{"users": ["ann"]}}, "speech": {{"users": ["bob"]}}}}
 c.JupyterHub.services.append({{"name": "test", "api_token": "{token}"}})
-c.JupyterHub.load_roles.append({{"name": "test", "services": ["test"], "scopes": {scopes}}})
+c.JupyterHub.load_roles.append({{"name": "admin", "services": ["test"]}})
 c.Spawner.http_timeout = 120
 c.Spawner.env_keep = ["PATH", "LANG", "LD_LIBRARY_PATH"]
 c.Spawner.args = [
@@ -75,10 +75,9 @@ def hub(tmp_path):
     (site.home / "hub-token").write_text(secrets.token_hex(32) + "\n")
     (site.home / "machine.json").write_text(json.dumps(ONE_GPU))
     site.configure(installed("aliquot.toml") + '[nodes.box]\nsimulate = "machine.json"\n')
-    scopes = ["admin:users", "admin:groups", "tokens"]
     (site.work / "jupyterhub_config.py").write_text(
         installed("jupyterhub_config.py")
-        + FOR_THE_TEST.format(**ports, password=PASSWORD, token=token, scopes=scopes)
+        + FOR_THE_TEST.format(**ports, password=PASSWORD, token=token)
     )
     for home in (tmp_path / "homes").iterdir():
         site.run("/bin/cp", "-r", site.folder / "user/.jupyter", home)

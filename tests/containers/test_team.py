@@ -60,8 +60,9 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def test_containers_run_as_their_owners_so_that_a_nas_has_the_right_owner(team, tmp_path):
     script = f"id -u; cat input; echo out > output; echo made > {team.nas}/$USER"
-    ann, bob = (each.submit(["sh", "-c", script]).wait(120) for each in (team.ann, team.bob))
-    assert (ann.state, ann.logs(), ann.info.image) == ("succeeded", "4401\nsent\n", SMALL_IMAGE)
+    ann = team.ann.submit(["sh", "-c", script], image=SMALL_IMAGE).wait(120)
+    bob = team.bob.submit(["sh", "-c", script]).wait(120)  # He cannot run as a process.
+    assert (ann.state, ann.logs(), bob.info.image) == ("succeeded", "4401\nsent\n", SMALL_IMAGE)
     made = (team.nas / "ann").stat()
     assert (made.st_uid, made.st_gid) == (4401, 4402)
     assert (bob.logs().split()[0], "Permission denied" in bob.logs()) == (
@@ -72,7 +73,7 @@ def test_containers_run_as_their_owners_so_that_a_nas_has_the_right_owner(team, 
 
 
 def test_links_and_lies_in_a_members_folder_lead_to_nobody_elses(team):
-    victim = team.ann.submit(["sh", "-c", "echo private; exec sleep 600"])
+    victim = team.ann.submit(["sh", "-c", "echo private; exec sleep 600"], image=SMALL_IMAGE)
     eventually(victim.logs)
     in_state(victim, "running")
     script = (
@@ -110,7 +111,8 @@ def test_the_route_back_is_the_members_own_and_not_the_controllers(team):
 
 
 def test_others_containers_are_measured_and_adopted_by_the_next_controller(team):
-    job = team.ann.submit(["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.1; done; exit 5"])
+    script = "until [ -e /tmp/go ]; do sleep 0.1; done; exit 5"
+    job = team.ann.submit(["sh", "-c", script], image=SMALL_IMAGE)
     in_state(job, "running")
     assert eventually(lambda: [m for n in team.ann.telemetry() for m in n.members])[0].processes
     team.server.process.kill()

@@ -44,7 +44,9 @@ def test_a_controller_that_is_not_root_refuses_even_a_mapped_user(tmp_path):
 
 
 @pytest.fixture
-def people(tmp_path, built_driver):
+def people(tmp_path, built_driver, monkeypatch):
+    (tmp_path / "private").mkdir(0o700)
+    monkeypatch.chdir(tmp_path / "private")  # They cannot enter it, and so start at home.
     site = with_people(Site(tmp_path / "site"), tmp_path, "ann", "bob")
     driver = Driver(built_driver, tmp_path / "driver")
     driver.folder.chmod(0o777)
