@@ -165,6 +165,10 @@ def test_users_groups_and_administrators_follow_the_hub(hub):
     found = info(token_of("ann")).json()
     assert (found["projects"], found["admin"]) == ({"default": "member"}, True)
 
+    for group in ("Vision Lab", "ann"):
+        hub.api.post(f"groups/{group}", json={"users": ["ann"]}).raise_for_status()
+    assert info(token_of("ann")).json()["projects"].keys() == {"Vision-Lab", "ann-group"}
+
     hub.api.post("users/root").raise_for_status()
     assert "the controller's account" in info(token_of("root")).text
     assert "lacks the scope" in info(token_of("bob", scopes=["read:users!user"])).text

@@ -39,6 +39,7 @@ def test_a_person_logs_in_over_tls_and_works_as_themselves(team, site):
     assert not (site.home / "login.json").exists()
 
     assert "as zoë@lab.example" in site.cli("login", team.url, *team.trust, input=key).stderr
+    site.cli("login", team.url, input=key)  # The certificate is remembered.
     assert (site.home / "login.json").stat().st_mode & 0o777 == 0o600
     assert "0 of 0.5 GPU, runs of 1h" in site.cli("whoami").stdout
     assert site.cli("run", "--gpu", "0.5", "--", "pwd").stdout == f"{site.work}\n"
@@ -72,6 +73,8 @@ def test_a_saved_key_goes_to_no_other_controller_and_a_damaged_login_says_so(tea
     ("command", "code", "words"),
     [
         ("user add Default", 1, "There is a project 'default' already"),
+        ("serve --port 0 --certfile /dev/null", 2, "a certificate and its key"),
+        ("serve --port 0 --keyfile /dev/null", 2, "needs --certfile"),
         ("user add =x", 2, "name: must be"),
         ("user add x --project absent", 2, "no project 'absent'"),
         ("user add x --quota gpus=1", 2, "Did you mean 'gpu'"),

@@ -93,6 +93,15 @@ def test_a_member_is_its_owners_account_and_cannot_reach_the_controllers_or_anot
 
 
 @pytest.mark.full
+def test_an_account_cannot_pass_to_another_user_while_it_is_in_use(people):
+    job = people.ann.submit(["sleep", "600"])
+    assert "present account" in people.cli("user", "set", "ann", "--unix", "none", code=1).stderr
+    assert "ann has that" in people.cli("user", "set", "bob", "--unix", "ann", code=2).stderr
+    job.stop()
+    assert people.json("user", "set", "ann", "--unix", "none")["unix"] is None
+
+
+@pytest.mark.full
 def test_fetching_a_file_has_only_its_owners_rights(people, tmp_path):
     script = (
         f"ln -s {people.state()}/signing-secret link; echo mine > plain; echo pid $$; sleep 600"

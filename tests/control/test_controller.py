@@ -1,7 +1,6 @@
 """The real controller and the real process engine in this process, with faults injected."""
 
 import asyncio
-from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
@@ -11,17 +10,21 @@ from aliquot.control import runner
 from aliquot.control.access import Principal
 from aliquot.control.controller import Controller
 from aliquot.control.lifecycle import Released, StopRequested
+from aliquot.control.team import account_name
 from aliquot.db.store import Store
 from aliquot.engines.process.engine import ProcessEngine
 from aliquot.engines.protocol import EngineError
-from aliquot.model.errors import NotFound, Unavailable
+from aliquot.model.errors import Unavailable
 from aliquot.model.requests import ArrayRequest, SessionRequest
 from aliquot.model.states import Reason
+from aliquot.model.team import ProjectRole
+from aliquot.model.team_requests import UserRequest
 from tests.support.site import until_file
 
 pytestmark = pytest.mark.anyio
 
-ME = Principal("me", is_admin=False)
+MEMBER = {"default": ProjectRole.MEMBER}
+ME = Principal(account_name(), "account", is_admin=True, projects=MEMBER)
 
 
 @pytest.fixture
@@ -37,8 +40,14 @@ def forever(site):
     return until_file(site.work / "never")
 
 
+def running_in(home):
+    return Controller.running(home, on_lost=lambda: pytest.fail("The database was lost."))
+
+
 async def submit(controller, command, principal=ME, **fields):
-    return (await controller.submit(principal, SessionRequest(command=command, **fields)))[0].id
+    return (
+        await controller.submissions.submit(principal, SessionRequest(command=command, **fields))
+    )[0].id
 
 
 async def until(controller, session_id, **wanted):
@@ -63,9 +72,9 @@ async def test_a_crash_between_the_commit_and_the_start_still_starts_it_once(
 ):
     with monkeypatch.context() as fault:
         fault.setattr(ProcessEngine, "start", hang)
-        async with Controller.running(home) as controller:
+        async with running_in(home) as controller:
             job = await submit(controller, ["sh", "-c", "echo ran >> log"], workdir=str(site.work))
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         await until(controller, job, state="succeeded")
     assert (site.work / "log").read_text() == "ran\n"
 
@@ -83,12 +92,12 @@ async def test_a_crash_between_the_start_and_its_commit_does_not_start_it_again(
 
     with monkeypatch.context() as fault:
         fault.setattr(ProcessEngine, "start", start_and_hang)
-        async with Controller.running(home) as controller:
+        async with running_in(home) as controller:
             job = await submit(
                 controller, ["sh", "-c", "echo ran >> log; exit 4"], workdir=str(site.work)
             )
             await started.wait()
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         assert controller.sessions.get(job).exit_code == 4
     assert (site.work / "log").read_text() == "ran\n"
 
@@ -98,7 +107,7 @@ async def test_a_start_that_hangs_can_be_stopped_and_has_a_deadline(
 ):
     site.with_one_gpu("[controller]\nstart_timeout = 1")
     monkeypatch.setattr(ProcessEngine, "start", hang)
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         stopped, left = [await submit(controller, forever, gpu=0.5) for _ in range(2)]
         controller.stop(ME, controller.sessions.get(stopped))
         await until(controller, stopped, state="cancelled")
@@ -110,14 +119,14 @@ async def test_a_grant_is_held_until_the_processes_are_known_to_be_gone(home, fo
     async def unreachable(*_arguments):
         raise EngineError("The node does not answer.")
 
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         first, second = [await submit(controller, forever, gpu=1) for _ in range(2)]
         await until(controller, first, state="running")
         with monkeypatch.context() as fault:
             fault.setattr(ProcessEngine, "stop", unreachable)
             controller.stop(ME, controller.sessions.get(first))
             record = await until(controller, first, phase="overdue")
-            assert "keeps its grant" in controller.view(record).message
+            assert "keeps its grant" in controller.view(ME, record).message
             assert controller.sessions.get(second).state == "queued"
         await until(controller, first, state="cancelled")
         await until(controller, second, state="running")
@@ -133,7 +142,7 @@ async def test_an_end_that_cannot_be_stored_is_stored_later(home, monkeypatch):
         return save(store, before, after, event, now)
 
     monkeypatch.setattr(Store, "save", save_or_fail)
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         await until(
             controller,
             await submit(controller, ["sh", "-c", "exit 9"]),
@@ -148,14 +157,14 @@ async def test_a_submission_that_cannot_be_stored_leaves_no_secret(home, monkeyp
         raise Unavailable("The disk is full.")
 
     monkeypatch.setattr(Store, "add", full)
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         with pytest.raises(Unavailable):
             await submit(controller, ["true"], secrets={"KEY": "hunter2"})
     assert list((home.state / "secrets").iterdir()) == []
 
 
 async def test_a_member_without_a_grant_is_removed(home, forever, monkeypatch):
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         job = await submit(controller, forever)
         await until(controller, job, state="running")
         controller.sessions.apply(job, StopRequested(Reason.STOPPED, ""))
@@ -168,7 +177,7 @@ async def test_a_member_without_a_grant_is_removed(home, forever, monkeypatch):
         removed.set()
 
     monkeypatch.setattr(ProcessEngine, "teardown", tear_down_and_tell)
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         await removed.wait()
         assert await controller.inventory.engines["process"].members() == []
 
@@ -177,7 +186,7 @@ async def test_a_broken_plugin_becomes_the_reason_for_waiting(home):
     def broken(*_arguments):
         raise ZeroDivisionError
 
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         policies = controller.inventory.policies
         policies["default"] = replace(policies["default"], order=broken)
         record = controller.sessions.get(await submit(controller, ["true"]))
@@ -186,11 +195,11 @@ async def test_a_broken_plugin_becomes_the_reason_for_waiting(home):
 
 
 async def test_sessions_outlive_a_change_of_nodes(home, site, forever):
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         running, waiting = [await submit(controller, forever, gpu=1) for _ in range(2)]
         await until(controller, running, state="running")
     site.configure('[pools.other]\n[nodes.new]\nsimulate = "demo"\npool = "other"')
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         assert controller.sessions.get(waiting).reason == "unschedulable"
         controller.stop(ME, controller.sessions.get(running))
         await until(controller, running, state="cancelled", exit_code=143)
@@ -198,26 +207,13 @@ async def test_sessions_outlive_a_change_of_nodes(home, site, forever):
 
 async def test_a_pools_defaults_follow_the_share_unless_the_request_says(home, site, forever):
     site.with_one_gpu('[pools.default]\ncpu_per_gpu = 4\nmemory_per_gpu = "8GiB"')
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         sizes = [{"gpu": 0.25}, {"gpu_memory": "20GiB", "cpu": 0}, {}]
         grants = [
             controller.sessions.get(await submit(controller, forever, **s)).members[0].grant
             for s in sizes
         ]
     assert [(grant.cpu, grant.memory >> 30) for grant in grants] == [(1000, 2), (0, 4), (0, 0)]
-
-
-async def test_one_owner_neither_finds_nor_hears_of_anothers_sessions(home, forever):
-    other = Principal("other", is_admin=False)
-    async with Controller.running(home) as controller:
-        theirs = await submit(controller, forever, other, name="private")
-        mine = await submit(controller, forever)
-        for reference in (theirs, theirs[:8], "private"):
-            with pytest.raises(NotFound):
-                controller.sessions.find(ME, reference)
-        assert [record.id for record in controller.sessions.listed(ME, ended=10)] == [mine]
-        async with aclosing(controller.events(ME, 0, None, hold=False, telemetry=False)) as events:
-            assert (await anext(events)).session.id == mine
 
 
 async def test_a_kernel_that_exits_and_is_not_restarted_gives_its_grant_back(home, monkeypatch):
@@ -229,7 +225,7 @@ server.accept()
 sys.exit("Its last words.")
 """
     fields = {"kind": "kernel", "kernel": {"id": "k", "connection": {"key": "k"}}, "gpu": 1}
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         kernel = await submit(controller, ["python3", "-c", script, "{connection_file}"], **fields)
         record = await until(controller, kernel, state="failed")
         assert record.message == "The kernel exited with code 1.\nIts last words."
@@ -237,21 +233,25 @@ sys.exit("Its last words.")
 
 
 async def test_fair_share_remembers_past_use_through_a_restart(site, home, forever):
-    site.with_one_gpu('[pools.default]\norder = "fair-share"')
-    heavy, light = Principal("heavy", is_admin=False), Principal("light", is_admin=False)
-    async with Controller.running(home) as controller:
+    site.with_one_gpu('[pools.default]\norder = "fair-share"\n[team]\ntrust_everyone = true')
+    heavy, light = (Principal(name, "key", projects=MEMBER) for name in ("heavy", "light"))
+    async with running_in(home) as controller:
+        for each in (heavy, light):
+            controller.administration.add_user(ME, UserRequest(name=each.name))
         await until(controller, await submit(controller, ["true"], heavy, gpu=1), state="succeeded")
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         await submit(controller, forever, gpu=1)
         waiting = [await submit(controller, forever, who, gpu=1) for who in (heavy, light)]
-        assert [controller.view(controller.sessions.get(each)).position for each in waiting] == [
+        assert [
+            controller.view(ME, controller.sessions.get(each)).position for each in waiting
+        ] == [
             2,
             1,
         ]
 
 
 async def test_a_plan_is_committed_whole_or_not_at_all(home, forever, monkeypatch):
-    async with Controller.running(home) as controller:
+    async with running_in(home) as controller:
         save, saved = Store.save, []
 
         def fail_the_second(*arguments):
@@ -261,7 +261,9 @@ async def test_a_plan_is_committed_whole_or_not_at_all(home, forever, monkeypatc
             return saved[-1]
 
         monkeypatch.setattr(Store, "save", fail_the_second)
-        await controller.submit(ME, ArrayRequest(command=forever, gpu=0.5, array=[0, 1]))
+        await controller.submissions.submit(
+            ME, ArrayRequest(command=forever, gpu=0.5, array=[0, 1])
+        )
         stored = controller.sessions.store.unfinished()
         assert (len(saved), [(each.state, each.members) for each in stored]) == (
             1,

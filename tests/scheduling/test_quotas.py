@@ -44,6 +44,13 @@ def test_not_even_preemptible_work_passes_the_number_of_running_sessions():
     assert "lets 1 run at a time" in lab.why("b").message
 
 
+def test_a_borrower_takes_no_turn_from_work_within_the_quota():
+    lab = pool({LAB: Quota(gpu=500, running=1)})
+    assert lab.submit("borrower", owner="ann", project="lab", gpu=1000, preemptible=True)
+    assert not lab.submit("second", owner="ann", project="lab", gpu=1000, preemptible=True)
+    assert lab.submit("kernel", owner="bob", project="lab", gpu=500)
+
+
 def test_preemptible_work_borrows_and_gives_way_even_to_lower_preemptible_work():
     lab = pool({ANN: Quota(gpu=1000)}, gpus=2)
     for now, name in enumerate(("own", "borrowed"), start=1):
@@ -112,6 +119,6 @@ def test_work_that_cannot_be_preempted_never_passes_a_quota(steps):
         firm = [each for each in holders if not each.preemptible]
         assert sum(each.grant.gpu for each in firm if each.owner == "ann") <= 1500
         assert sum(each.grant.gpu for each in firm) <= 2500
-        assert sum(each.owner == "bob" for each in holders) <= 3
+        assert sum(each.owner == "bob" for each in firm) <= 3
         if ends_one and holders:
             lab.end(holders[0].id, *(each.id for each in holders if each.is_leaving))

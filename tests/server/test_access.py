@@ -279,6 +279,7 @@ def test_lists_have_only_what_is_the_callers_to_see(team):
     ("path", "body", "status"),
     [
         ("keys", {"user": "owner"}, 403),
+        ("sessions", {"command": ["true"], "start_at": "9999-12-31T23:59:59-23:00"}, 400),
         ("sessions", {"command": ["true"], "project": "lab"}, 400),
         *(
             ("sessions", {"command": ["true"], key: "x"}, 400)

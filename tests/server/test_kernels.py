@@ -208,6 +208,17 @@ def test_a_kernel_whose_jupyter_never_returns_is_stopped_after_the_grace_period(
     assert has_no_traceback(server)
 
 
+def test_a_cell_that_is_running_when_jupyter_goes_finishes_first(site):
+    client = site.with_one_gpu("[controller]\nkernel_grace = 1").start_controller()
+    server = site.lab()
+    with server.kernel("aliquot-gpu-1", "a.ipynb") as kernel:
+        kernel.send("import time; open('began', 'w'); time.sleep(6); open('saved', 'w')")
+        eventually((site.work / "began").exists)
+        server.end(signal.SIGKILL)
+    assert client.session("a.ipynb").wait().reason == "client-lost"
+    assert (site.work / "saved").exists()
+
+
 def test_a_kernel_carries_on_when_the_controller_moves(site):
     site.with_one_gpu().start_controller()
     server = site.lab()

@@ -172,7 +172,7 @@ def test_a_broken_aliquot_stops_neither_jupyter_nor_plain_kernels_and_recovers(s
 
 def test_jupyterlab_takes_its_own_login_or_a_key_and_a_key_is_no_login(site):
     server = site.lab()
-    key = {"Authorization": f"token {(site.state() / 'key').read_text().strip()}"}
+    key = {"Authorization": f"token {site.api('POST', 'keys', {})['key']}"}
     with httpx.Client(base_url=server.url, trust_env=False) as stranger:
         assert stranger.get(f"{API}/sessions").status_code == 401
         assert stranger.get("aliquot/jupyter/kernelspecs", headers=key).status_code == 401

@@ -1283,7 +1283,8 @@ export interface components {
             };
             /**
              * Grace
-             * @description How long to keep the kernel without its client, if less than the controller's setting.
+             * @description How long to keep the kernel without its client, if less than the controller's setting. With
+             *     none, a running cell finishes first.
              * @default null
              */
             grace?: (number | string) | null;

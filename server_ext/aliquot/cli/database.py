@@ -82,6 +82,10 @@ def restore(file: File) -> None:
     with _without_controller(home):
         count = _copy(file, config.database.url if config.database else sqlite_file(home))
     say(f"The database is restored, with {count} sessions.")
+    say(
+        "The next controller will stop sessions that are newer than the backup, and run those that "
+        "were waiting in it. Revoke again any key that was revoked since."
+    )
 
 
 @app.command()

@@ -32,7 +32,7 @@ Quota = Annotated[
     list[str] | None,
     typer.Option(
         metavar="LIMIT=VALUE,...",
-        help="Of gpu, cpu, memory, running, waiting, time-limit and priority. `none` lifts one.",
+        help="Of gpu, cpu, memory, running, waiting, time-limit and priority. `none` unsets one.",
     ),
 ]
 Pools = Annotated[str | None, typer.Option(metavar="NAME,...|all", help="The pools it may use.")]

@@ -167,7 +167,9 @@ class Connection:
                 if not (is_known or self.home) or time.monotonic() > deadline:
                     cause = str(error) or type(error).__name__
                     message = f"Cannot reach the controller at {self.url}: {cause}."
-                    raise Unavailable(f"{message} Check that it runs.") from None
+                    was_hung_up_on = isinstance(error, httpx.ReadError | httpx.RemoteProtocolError)
+                    hint = " It may need https://." * (was_hung_up_on and self.url[:5] == "http:")
+                    raise Unavailable(f"{message} Check that it runs.{hint}") from None
                 should_check = True
                 await asyncio.sleep(0.1)
             else:

@@ -1,16 +1,20 @@
 """Trying a login, and keeping it only if it works."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.destination import Destination, find_destination, is_exposed, normal_url
-from aliquot.client.login import Login, save_login
+from aliquot.client.login import Login, save_login, saved_login
+from aliquot.model.errors import InvalidInput
 
 
 async def log_in(login: Login) -> list[str]:
     """Returns what to tell the person."""
     login = login.model_copy(update={"url": normal_url(login.url)})
+    with suppress(InvalidInput):
+        if (before := saved_login()) and before.url == login.url and not login.ca_file:
+            login = login.model_copy(update={"ca_file": before.ca_file})
     async with aclosing(Api(Connection(Destination.of(login)))) as api:
         info = await api.info()
     save_login(login)

@@ -62,8 +62,19 @@ class Administration:
             user = replace(user, is_disabled=change.disabled)
         if "unix" in change.model_fields_set:
             unix = self._identities.resolve(user, change.unix) if change.unix else None
+            if unix != user.unix:
+                self._check_that_no_account_is_in_use(user)
             user = replace(user, unix=unix)
         return replace(user, quota=change.quota.applied_to(user.quota))
+
+    def _check_that_no_account_is_in_use(self, user: User) -> None:
+        """Or it could pass to someone else, who could then read those sessions."""
+        for record in self._sessions.live.values():
+            if record.owner == user.name and record.spec.account:
+                raise Conflict(
+                    f"{user.name}'s `{record.spec.name}` is still {record.state} under their "
+                    "present account. Wait for it, or stop it."
+                )
 
     def add_project(self, by: Principal, request: ProjectRequest) -> Project:
         self._team.check_unused(request.name)

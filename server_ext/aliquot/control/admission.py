@@ -145,7 +145,8 @@ async def admit(
             command = _with_plain_python(command)
             notes.append("Your Python is not on the controller's machine, so it uses that one's.")
         longest = inventory.config.controller.kernel_grace
-        kernel = KernelSpec(request.kernel.id, min(request.kernel.grace or longest, longest))
+        grace = request.kernel.grace
+        kernel = KernelSpec(request.kernel.id, min(grace or longest, longest), not grace)
 
     spec = SessionSpec(
         kind=request.kind,

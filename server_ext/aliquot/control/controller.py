@@ -84,12 +84,12 @@ class Controller:
             self.files,
         )
         self._backstop = Backstop(sessions, inventory, monitor)
-        self._leases = Leases(sessions)
         self.meter = Meter(sessions, monitor)
         self.activity = Activity(sessions, monitor)
         self.reclaimer = Reclaimer(
             sessions, inventory, scheduler, self.activity, self.members, self._secrets
         )
+        self._leases = Leases(sessions, self.reclaimer.outwait_cell)
         self._enrolment = Enrolment(sessions, inventory)
         self._runner = Runner(sessions, inventory, monitor, self._secrets, self.files, tokens)
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import ssl
 import time
 from collections.abc import Callable
@@ -16,9 +17,16 @@ import httpx
 from aliquot.control.access import Principal
 from aliquot.control.team import Team
 from aliquot.model.config import HubConfig
-from aliquot.model.errors import AliquotError, Forbidden, InvalidInput, Unauthenticated, Unavailable
+from aliquot.model.errors import (
+    AliquotError,
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    Unauthenticated,
+    Unavailable,
+)
 from aliquot.model.team import DEFAULT_PROJECT, Membership, Project, Source, User
-from aliquot.model.team_requests import ProjectRequest, UserRequest
+from aliquot.model.team_requests import UserRequest
 from aliquot.model.text import read_text
 from aliquot.model.validation import View, validated
 
@@ -121,9 +129,15 @@ class Hub:
                 raise Forbidden(f"{person.name} is the controller's account. Use another name.")
             return team.user(person.name)
         if before is None:
-            team.check_unused(validated(UserRequest, {"name": person.name}, "JupyterHub").name)
+            try:
+                team.check_unused(validated(UserRequest, {"name": person.name}, "JupyterHub").name)
+            except Conflict:
+                raise Forbidden(
+                    f"Aliquot has a project or a user named like {person.name} already. An "
+                    "administrator must remove that project, or rename you in JupyterHub."
+                ) from None
         user = before or team.newcomer(person.name)
-        groups = [name for name in person.groups if self._can_be_a_project(name, user)]
+        groups = self._projects_for(person)
         projects = {
             name: membership
             for name, membership in user.projects.items()
@@ -139,11 +153,16 @@ class Hub:
             team.save(Principal(user.name, "hub"), "follow_hub", user.name, *new, user, **detail)
         return user
 
-    def _can_be_a_project(self, group: str, user: User) -> bool:
-        try:
-            if group not in self._team.projects:
-                self._team.check_unused(validated(ProjectRequest, {"name": group}).name)
-        except AliquotError as error:
-            log.warning("JupyterHub's group %r cannot be a project. %s", group, error)
-            return False
-        return group.casefold() != user.name.casefold()
+    def _projects_for(self, person: _Person) -> list[str]:
+        """A group's name may have what a project's may not, and may be a user's too."""
+        people = {name.casefold() for name in (*self._team.users, person.name)}
+        spellings = {name.casefold(): name for name in self._team.projects}
+        found = set()
+        for group in person.groups:
+            name = re.sub(r"[^A-Za-z0-9._-]+", "-", group).strip("-._")[:56]
+            name += "-group" * (name.casefold() in people)
+            if name and name.casefold() not in people:
+                found.add(spellings.setdefault(name.casefold(), name))
+            else:
+                log.warning("No project's name can be made of JupyterHub's group %r.", group)
+        return sorted(found)

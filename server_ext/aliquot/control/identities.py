@@ -37,7 +37,7 @@ class Identities:
 
     def of(self, principal: Principal) -> Identity:
         user = self._team.user(principal.name)
-        account = user.unix or self._namesake(user)
+        account = self.account_of(user)
         if account and os.geteuid() == 0:
             return Identity(account, account)
         if self._config.trust_everyone:
@@ -50,6 +50,13 @@ class Identities:
         number = UNMAPPED_IDS + user.number
         why = f"The controller {cause}, so your sessions must run in containers."
         return Identity(account or UnixAccount(user.name, number, number), None, why)
+
+    def account_of(self, user: User) -> UnixAccount | None:
+        """The one that they are mapped to, by an administrator or by their name."""
+        if user.unix:
+            return user.unix
+        account = self._namesake(user)
+        return account if account and not self._refusal(user, account) else None
 
     def resolve(self, user: User, request: UnixRequest) -> UnixAccount:
         if request.name:
@@ -68,12 +75,16 @@ class Identities:
         account = replace(account, **given)
         if why := self._refusal(user, account):
             raise InvalidInput(f"unix: {why}")
+        other = self._team.users.get(account.name)
+        theirs = self.account_of(other) if other and other.name != user.name else None
+        if theirs and theirs.uid == account.uid:
+            raise InvalidInput(f"unix: {account.name} has that account, by map_unix_by_name.")
         return account
 
     def _namesake(self, user: User) -> UnixAccount | None:
         account = _looked_up(user.name) if self._config.map_unix_by_name else None
         is_person = account and account.uid >= _FIRST_PERSON and account.uid != _NOBODY
-        return account if account and is_person and not self._refusal(user, account) else None
+        return account if is_person else None
 
     def _refusal(self, user: User, account: UnixAccount) -> str | None:
         if 0 in (account.uid, account.gid, *account.groups):

@@ -2,29 +2,33 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from aliquot.control.lifecycle import StopRequested
 from aliquot.control.sessions import Sessions
 from aliquot.db.records import SessionRecord
 from aliquot.model.errors import Unavailable
 from aliquot.model.quantities import format_duration
+from aliquot.model.spec import KernelSpec
 from aliquot.model.states import Reason
+
+_FIRST_LOOK = 10
+"""Most holds are back sooner, and then the kernel need not be asked anything."""
 
 
 class Leases:
     """Holds are connections, so a new controller gives every kernel a whole grace period."""
 
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+    def __init__(self, sessions: Sessions, outwait_cell: Callable[[str], Awaitable[bool]]) -> None:
+        self._sessions, self._outwait_cell = sessions, outwait_cell
         self._holds: Counter[str] = Counter()
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._expiries: dict[str, asyncio.Task[None]] = {}
         sessions.observe(self._review)
 
     def close(self) -> None:
-        for timer in self._timers.values():
-            timer.cancel()
+        for expiry in self._expiries.values():
+            expiry.cancel()
 
     @contextmanager
     def hold(self, session_id: str) -> Iterator[None]:
@@ -42,18 +46,23 @@ class Leases:
     def _review(self, record: SessionRecord) -> None:
         kernel = record.spec.kernel
         if kernel is None or record.state.ended or self._holds[record.id]:
-            if timer := self._timers.pop(record.id, None):
-                timer.cancel()
-        elif record.id not in self._timers:
-            self._expire_after(kernel.grace, record.id, kernel.grace)
+            if expiry := self._expiries.pop(record.id, None):
+                expiry.cancel()
+        elif record.id not in self._expiries:
+            self._expiries[record.id] = asyncio.create_task(self._expire(record.id, kernel))
 
-    def _expire_after(self, seconds: float, session_id: str, grace: int) -> None:
-        loop = asyncio.get_running_loop()
-        self._timers[session_id] = loop.call_later(seconds, self._expire, session_id, grace)
-
-    def _expire(self, session_id: str, grace: int) -> None:
-        message = f"Its Jupyter went away, and did not come back within {format_duration(grace)}."
-        try:
-            self._sessions.apply(session_id, StopRequested(Reason.CLIENT_LOST, message))
-        except Unavailable:
-            self._expire_after(5, session_id, grace)
+    async def _expire(self, session_id: str, kernel: KernelSpec) -> None:
+        left, pause = kernel.grace, min(kernel.grace, _FIRST_LOOK)
+        while left:
+            await asyncio.sleep(pause)
+            was_busy = kernel.finishes_its_cell and await self._outwait_cell(session_id)
+            left = pause = kernel.grace if was_busy else left - pause
+        message = (
+            "Its Jupyter went away or lost its login, and did not come back within "
+            f"{format_duration(kernel.grace)}."
+        )
+        while True:
+            with suppress(Unavailable):
+                self._sessions.apply(session_id, StopRequested(Reason.CLIENT_LOST, message))
+                return
+            await asyncio.sleep(5)

@@ -54,6 +54,21 @@ class Reclaimer:
     def note_seen(self, record: SessionRecord) -> SessionRecord:
         return self._sessions.apply(record.id, lifecycle.WarningSeen()) if record.idle else record
 
+    async def outwait_cell(self, session_id: str) -> bool:
+        """Returns once the kernel runs no cell, and whether it was running one."""
+        began = time.monotonic()
+        if _is_settled(record := self._sessions.get(session_id)):
+            question = asyncio.create_task(self._until_free(record))
+            try:
+                while not question.done() and _is_settled(self._sessions.get(session_id)):
+                    await asyncio.wait([question], timeout=_ANSWER_TIME)
+                if question.done() and (error := question.exception()):
+                    log.warning("Cannot ask the kernel %s whether it is busy: %r", record.id, error)
+                    return False
+            finally:
+                question.cancel()
+        return time.monotonic() - began >= _ANSWER_TIME
+
     async def run(self) -> None:
         shortest = min(pool.idle_timeout for pool in self._inventory.config.pools.values())
         try:

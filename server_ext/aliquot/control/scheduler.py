@@ -124,7 +124,7 @@ class Scheduler:
         return False
 
     def starting_without(self, records: Iterable[SessionRecord]) -> set[str]:
-        """Who would get room once these, and those that are stopping anyway, have gone."""
+        """Who would get room, not by borrowing, once these and all that are stopping have gone."""
         live = self._sessions.live.values()
         gone = {each.id for each in records} | {r.id for r in live if r.state is State.STOPPING}
         quotas, starting = self._quotas(gone), set()
@@ -132,7 +132,7 @@ class Scheduler:
             if pool in self._inventory.policies:
                 plan = self._trial(pool, waiting, gone, quotas)
                 starting |= {start.session.id for start in plan.starts} | plan.draft.promises.keys()
-        return starting
+        return starting - quotas.borrowers if quotas else starting
 
     def _trial(
         self, pool: str, waiting: Sequence[Waiting], gone: Set[str], quotas: Quotas | None

@@ -11,16 +11,18 @@ from aliquot.db.records import AuditRecord, KeyRecord, SessionRecord
 from aliquot.model import team_views as views
 from aliquot.model.quantities import WHOLE
 from aliquot.model.states import State
-from aliquot.model.team import Project, Quota, User
+from aliquot.model.team import Project, Quota, UnixAccount, User
 
 
-def user_view(user: User, team: Team, sessions: Sessions) -> views.UserView:
+def user_view(
+    user: User, account: UnixAccount | None, team: Team, sessions: Sessions
+) -> views.UserView:
     return views.UserView(
         name=user.name,
         source=user.source,
         admin=user.is_admin,
         disabled=user.is_disabled,
-        unix=user.unix and views.UnixView.model_validate(asdict(user.unix)),
+        unix=account and views.UnixView.model_validate(asdict(account)),
         projects={name: membership.role for name, membership in sorted(user.projects.items())},
         quota=_quota_view(team.quota_of(user)),
         held=held_by(each for each in sessions.live.values() if each.owner == user.name),

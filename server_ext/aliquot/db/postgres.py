@@ -32,7 +32,9 @@ def engine_for(url: str) -> sa.Engine:
     parts = _parsed(url)
     options = {name: value for name, value in _CLIENT.items() if name not in parts.query}
     try:
-        return sa.create_engine(parts, hide_parameters=True, connect_args=options)
+        return sa.create_engine(
+            parts, hide_parameters=True, connect_args=options, client_encoding="utf8"
+        )
     except ImportError:
         raise InvalidInput(
             "PostgreSQL needs psycopg. Install Aliquot with its `postgres` extra."

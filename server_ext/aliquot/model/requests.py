@@ -2,6 +2,7 @@
 
 import re
 import signal
+from datetime import datetime
 from ipaddress import IPv4Address
 from typing import Annotated, Any, Self
 
@@ -199,7 +200,8 @@ class KernelRequest(Input):
     connection: dict[Text, Text] = Field(repr=False)
     """Write-only: the connection file's keys. The controller adds the address and ports."""
     grace: Seconds | None = None
-    """How long to keep the kernel without its client, if less than the controller's setting."""
+    """How long to keep the kernel without its client, if less than the controller's setting. With
+    none, a running cell finishes first."""
 
 
 class SessionRequest(Demand):
@@ -249,6 +251,13 @@ class SessionRequest(Demand):
         if isinstance(command, str):
             raise ValueError('must be a list, as in ["python", "train.py"] or ["sh", "-c", "..."].')
         return command
+
+    @field_validator("start_at")
+    @classmethod
+    def _is_a_date_in_every_time_zone(cls, time: datetime | None) -> datetime | None:
+        if time and not 1970 < time.year < 9000:
+            raise ValueError("its year must be from 1971 to 8999.")
+        return time
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:

@@ -11,6 +11,8 @@ from aliquot.model.team import UnixAccount
 class KernelSpec:
     id: str
     grace: int
+    finishes_its_cell: bool = False
+    """Whether the grace counts only from the end of a running cell."""
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,8 @@ class _Tally:
     entitled: Amounts = field(default_factory=Amounts)
     """With preemptible work that is not borrowing."""
     running: int = 0
+    borrowing: int = 0
+    """Of those that are running. They keep only other borrowers from a turn."""
     first: Waiting | None = None
     """It has waited long for this quota, so nobody else gets more of it."""
 
@@ -117,7 +119,7 @@ class Quotas:
         """What keeps it from starting within its quotas."""
         if not (tallies := self._of(session)):
             return None
-        if full := self._without_a_turn(tallies):
+        if full := self._without_a_turn(tallies, to_borrow=False):
             return Excess(full.party, None)
         demand = self._demand(session, cluster)
         for tally in tallies:
@@ -131,7 +133,7 @@ class Quotas:
         return None
 
     def may_borrow(self, session: Waiting) -> bool:
-        return session.preemptible and not self._without_a_turn(self._of(session))
+        return session.preemptible and not self._without_a_turn(self._of(session), to_borrow=True)
 
     def take(self, session: Waiting, grants: Iterable[Grant]) -> None:
         if self._of(session):
@@ -165,11 +167,12 @@ class Quotas:
             self._theirs[key] = [self._tallies[p] for p in parties_of(*key) if p in self._tallies]
         return self._theirs[key]
 
-    def _without_a_turn(self, tallies: list[_Tally]) -> _Tally | None:
-        limited = (tally for tally in tallies if tally.quota.running is not None)
-        return next(
-            (tally for tally in limited if tally.running >= (tally.quota.running or 0)), None
-        )
+    def _without_a_turn(self, tallies: list[_Tally], *, to_borrow: bool) -> _Tally | None:
+        for tally in tallies:
+            count = tally.running if to_borrow else tally.running - tally.borrowing
+            if tally.quota.running is not None and count >= tally.quota.running:
+                return tally
+        return None
 
     def _demand(self, session: Waiting, cluster: Cluster) -> Amounts:
         if (key := (session.resources, session.layout, id(cluster))) not in self._demands:
@@ -181,7 +184,9 @@ class Quotas:
             tally.running += 1
             if not session.preemptible:
                 tally.firm = tally.firm.plus(amounts)
-            if session.id not in self.borrowers:
+            if session.id in self.borrowers:
+                tally.borrowing += 1
+            else:
                 tally.entitled = tally.entitled.plus(amounts)
 
 

@@ -1,6 +1,7 @@
 """`aliquot serve`: a Jupyter server with Aliquot's routes and no others."""
 
 import os
+import ssl
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -48,6 +49,16 @@ class HeadlessServer(ServerApp):
         """The account's Jupyter settings describe its JupyterLab, not this server."""
 
     def init_webapp(self) -> None:
+        if self.keyfile and not self.certfile:
+            raise InvalidInput("--keyfile needs --certfile.")
+        if self.certfile:  # Tornado would find out only at the first connection.
+            try:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(self.certfile, self.keyfile or None)
+            except OSError as error:
+                raise InvalidInput(
+                    f"--certfile and --keyfile must be a certificate and its key, as PEM: {error}"
+                ) from None
         super().init_webapp()
         # Even without services Jupyter has pages, static files and metrics.
         self.web_app.wildcard_router.rules[:] = [routing.Rule(routing.AnyMatches(), NothingElse)]

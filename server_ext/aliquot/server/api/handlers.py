@@ -43,7 +43,7 @@ class Authenticated(JsonErrors):
         session = controller.sessions.find(caller, path["id"]) if "id" in path else None
         target = session.id if session else quoted(path["name"])[1:-1] if "name" in path else None
         # An administrator's look into someone's session is on record before it happens.
-        is_intrusion = session and route.access is Access.OWNER and session.owner != caller.name
+        is_intrusion = session and session.owner != caller.name and caller.may_open(session)
         try:
             caller.require(route.access, session)
             arguments = self._arguments(route, path, body) | (

@@ -9,7 +9,7 @@ from aliquot.control import accounting, team_views
 from aliquot.control.access import Access
 from aliquot.control.metrics import exposition
 from aliquot.db.ledger import Whose
-from aliquot.model.errors import InvalidInput
+from aliquot.model.errors import InvalidInput, Unavailable
 from aliquot.model.fields import Name
 from aliquot.model.team_requests import Grouping, Month
 from aliquot.model.team_views import AuditEntry, Health, UsageRow
@@ -79,5 +79,8 @@ async def metrics(call: Call) -> bytes:
 @route("GET", "health", Access.PUBLIC)
 async def health(call: Call) -> Health:
     """Answer 200 if the controller runs and its database answers, and 503 if not."""
-    call.controller.database.check()
+    try:
+        call.controller.database.check()
+    except Unavailable:  # Anyone may ask, so it says nothing of where the database is.
+        raise Unavailable("The database does not answer.") from None
     return Health(status="ok")

@@ -16,7 +16,8 @@ from aliquot.server.api.routing import Call, route
 
 
 def _user(call: Call, user: User) -> UserView:
-    return team_views.user_view(user, call.controller.team, call.controller.sessions)
+    account = call.controller.identities.account_of(user)
+    return team_views.user_view(user, account, call.controller.team, call.controller.sessions)
 
 
 def _project(call: Call, project: Project) -> ProjectView:
