@@ -116,8 +116,8 @@ def test_two_users_see_each_others_use_and_can_neither_open_nor_stop_it(hub, ope
         lab = labs[name] = open_lab(SimpleNamespace(url=hub.url, user=name), HubLab)
         expect(lab.sidebar.locator(".aq-Account")).to_contain_text(f"{name} on ")
         lab.launch(preset)
-        expect(lab.run("import os; os.getuid(), os.getcwd()")).to_contain_text(f"({uid}, '")
-        expect(lab.notebook).to_contain_text(f"homes/{name}')")
+        code = "import os; os.getuid(), os.path.basename(os.getcwd())"
+        expect(lab.run(code)).to_contain_text(f"({uid}, '{name}')")
 
     sessions = {each["owner"]: each for each in hub.site.json("ps", "--everyone")}
     assert {name: each["project"] for name, each in sessions.items()} == {
