@@ -42,7 +42,7 @@ test: check
 ## The same, and the tests that need root or large downloads. Needs Debian, micromamba and qemu-user.
 test-all: test test-full
 
-test-full: $(INSTALLED) build/old-glibc build/test-image.tar
+test-full: $(INSTALLED) build/minio build/old-glibc build/test-image.tar
 	$(PIP_INSTALL) torch==2.13.0
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m full $(ARGS)
 
@@ -57,6 +57,9 @@ build/test-image.tar:
 		$(wildcard /etc/apt/sources.list /etc/apt/sources.list.d/debian.sources)
 	mv $@.new $@
 
+build/minio:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge minio-server
+
 build/old-glibc:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
 		sysroot_linux-64=2.17 sysroot_linux-aarch64=2.17
@@ -65,8 +68,8 @@ build/old-glibc:
 test-gpu:
 	PATH="$(OUTER_PATH)" $(PYTHON) tests/real_gpu/check.py $(ARGS)
 
-bench: $(INSTALLED) build/test-image.tar
-	for name in gpucap speed containers waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
+bench: $(INSTALLED) build/minio build/test-image.tar
+	for name in gpucap speed containers vfolders waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -98,7 +101,7 @@ constraints: $(INSTALLED)
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt pyproject.toml -
 
 screenshots: $(INSTALLED)
-	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button"
+	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file"
 
 clean:
 	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib

@@ -10,14 +10,16 @@ from tests.support.waiting import eventually  # noqa: E402
 from tests.testbeds.docker import two_engines  # noqa: E402
 from tests.testbeds.hosts import Lab  # noqa: E402
 from tests.testbeds.postgres import Postgres  # noqa: E402
+from tests.testbeds.stores import Minio, Sftp  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def _no_real_installation(monkeypatch, tmp_path):
     """No test may find the developer's own controller."""
     monkeypatch.setenv("ALIQUOT_HOME", str(tmp_path / "aliquot"))
-    for name in ("ALIQUOT_URL", "ALIQUOT_TOKEN", "ALIQUOT_DEMO"):
+    for name in ("ALIQUOT_URL", "ALIQUOT_TOKEN", "ALIQUOT_DEMO", "ALIQUOT_VFOLDERS"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture
@@ -61,6 +63,18 @@ def gpu_site(site, built_driver):
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sftp():
+    with Sftp() as server:
         yield server
 
 

@@ -25,7 +25,14 @@ export const CommandIds = {
   logIn: 'aliquot:log-in',
   logOut: 'aliquot:log-out',
   drain: 'aliquot:drain',
-  resume: 'aliquot:resume'
+  resume: 'aliquot:resume',
+  newVfolder: 'aliquot:new-vfolder',
+  openVfolder: 'aliquot:open-vfolder',
+  shareVfolder: 'aliquot:share-vfolder',
+  renameVfolder: 'aliquot:rename-vfolder',
+  cloneVfolder: 'aliquot:clone-vfolder',
+  removeVfolder: 'aliquot:remove-vfolder',
+  restoreVfolder: 'aliquot:restore-vfolder'
 } as const;
 
 /** The notebook or console of this Jupyter server that uses a session's kernel. */

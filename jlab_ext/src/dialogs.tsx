@@ -16,13 +16,38 @@ interface Question {
   replaces?: string;
 }
 
-function Body(props: Question & { onChange: (config: KernelConfig) => void }): JSX.Element {
-  const [config, setConfig] = React.useState(props.initial);
-  const verdict = usePreview(props.store, config, props.replaces);
-  const change = (changed: KernelConfig) => {
-    setConfig(changed);
-    props.onChange(changed);
-  };
+export interface FormProps<T> {
+  value: T;
+  onChange: (value: T) => void;
+}
+
+/** A form in a dialog. Null if that is cancelled. */
+export async function ask<T>(
+  title: string,
+  accept: string,
+  initial: T,
+  form: (props: FormProps<T>) => JSX.Element
+): Promise<T | null> {
+  let answer = initial;
+  function Body(): JSX.Element {
+    const [value, setValue] = React.useState(initial);
+    React.useEffect(() => void (answer = value), [value]);
+    return form({ value, onChange: setValue });
+  }
+  const body = ReactWidget.create(<Body />);
+  body.addClass('aq-SizeDialog');
+  const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: accept })];
+  const { button } = await showDialog({
+    title,
+    body,
+    buttons,
+    focusNodeSelector: 'input[required]'
+  });
+  return button.accept ? answer : null;
+}
+
+function SizeBody(props: Question & FormProps<KernelConfig>): JSX.Element {
+  const verdict = usePreview(props.store, props.value, props.replaces);
   // The dialog disables its accept button while a field is invalid, and checks at each input.
   const box = React.useRef<HTMLDivElement>(null);
   React.useEffect(() => {
@@ -32,18 +57,19 @@ function Body(props: Question & { onChange: (config: KernelConfig) => void }): J
 
   return (
     <div ref={box}>
-      <SizeForm store={props.store} config={config} verdict={verdict} onChange={change} />
+      <SizeForm
+        store={props.store}
+        config={props.value}
+        verdict={verdict}
+        onChange={props.onChange}
+      />
     </div>
   );
 }
 
-export async function askForSize(question: Question): Promise<KernelConfig | null> {
-  let config = question.initial;
-  const body = ReactWidget.create(<Body {...question} onChange={changed => (config = changed)} />);
-  body.addClass('aq-SizeDialog');
-  const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: question.accept })];
-  const { button } = await showDialog({ title: question.title, body, buttons });
-  return button.accept ? config : null;
+export function askForSize(question: Question): Promise<KernelConfig | null> {
+  const { title, accept, initial } = question;
+  return ask(title, accept, initial, props => <SizeBody {...question} {...props} />);
 }
 
 export async function confirm(title: string, body: string, accept: string): Promise<boolean> {

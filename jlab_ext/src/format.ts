@@ -1,4 +1,5 @@
 import { Info, Session, Usage, Wait } from './api/client';
+import { Vfolder } from './api/vfolders';
 
 const COLOURS = 6;
 const colours = new Map<string, number>();
@@ -84,7 +85,8 @@ export function statusOf(session: Session): string {
   if (session.state === 'queued') {
     return session.position ? `${ordinal(session.position)} in queue` : 'Queued';
   }
-  const word = session.phase && session.state !== 'stopping' ? session.phase : session.state;
+  const isTelling = session.state !== 'stopping' || session.phase === 'writing-back';
+  const word = ((isTelling && session.phase) || session.state).replace('-', ' ');
   return word.charAt(0).toUpperCase() + word.slice(1);
 }
 
@@ -107,4 +109,15 @@ export function plainText(output: string): string {
       .map(line => line.slice(line.lastIndexOf('\r') + 1))
       .join('\n')
   );
+}
+
+/** One's own vfolder needs no owner. */
+export function nameOf(vfolder: Vfolder, info: Info | null): string {
+  return vfolder.owner === info?.user ? vfolder.name : vfolder.full_name;
+}
+
+export function describeShares(shares: Record<string, string>): string {
+  return Object.entries(shares)
+    .map(([party, mode]) => `${party === '*' ? 'everyone' : party} (${mode})`)
+    .join(', ');
 }

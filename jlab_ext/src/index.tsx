@@ -5,7 +5,7 @@ import {
   JupyterFrontEndPlugin
 } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
-import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
+import { IDefaultFileBrowser, IFileBrowserFactory } from '@jupyterlab/filebrowser';
 import { ILauncher } from '@jupyterlab/launcher';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { ReactWidget } from '@jupyterlab/ui-components';
@@ -23,6 +23,8 @@ import { addLoginCommands } from './loginCommands';
 import { addNodeCommands } from './nodeCommands';
 import { addSessionCommands } from './sessionCommands';
 import { Store } from './store';
+import { addVfolderBrowser } from './vfolders/browser';
+import { addVfolderCommands } from './vfolders/commands';
 import { announceWarnings, reportSeenWarnings } from './warnings';
 
 const SIDEBAR_ID = 'aliquot-sidebar';
@@ -34,7 +36,8 @@ function activate(
   restorer: ILayoutRestorer | null,
   palette: ICommandPalette | null,
   launcher: ILauncher | null,
-  browser: IDefaultFileBrowser | null
+  browser: IDefaultFileBrowser | null,
+  browsers: IFileBrowserFactory | null
 ): void {
   const store = new Store(new Api(app.serviceManager.serverSettings));
   const context: Context = { store, commands: app.commands, services: app.serviceManager };
@@ -62,6 +65,10 @@ function activate(
   addJobCommands(context, browser);
   addNodeCommands(context);
   addLoginCommands(context);
+  addVfolderCommands(context);
+  if (browsers) {
+    addVfolderBrowser(context, app.shell, browsers, restorer);
+  }
   announceKernelEndings(context);
   announceWarnings(context);
   reportSeenWarnings(context);
@@ -93,7 +100,14 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: 'Launches kernels on GPU shares, and shows who holds what.',
   autoStart: true,
   requires: [INotebookTracker],
-  optional: [ILabShell, ILayoutRestorer, ICommandPalette, ILauncher, IDefaultFileBrowser],
+  optional: [
+    ILabShell,
+    ILayoutRestorer,
+    ICommandPalette,
+    ILauncher,
+    IDefaultFileBrowser,
+    IFileBrowserFactory
+  ],
   activate
 };
 

@@ -4,7 +4,6 @@ import { useSyncExternalStore } from 'react';
 import {
   AliquotEvent,
   Api,
-  ApiError,
   Attachment,
   Info,
   messageOf,
@@ -13,6 +12,8 @@ import {
   Telemetry,
   Usage
 } from './api/client';
+import { ApiError } from './api/requests';
+import { Vfolder } from './api/vfolders';
 
 export interface ClusterState {
   /** Null until the first snapshot. */
@@ -24,6 +25,7 @@ export interface ClusterState {
   attachment: Attachment | null;
   nodes: readonly Node[];
   sessions: readonly Session[];
+  vfolders: readonly Vfolder[];
 }
 
 /** The latest measurements, by node. Apart from the rest, as they change every two seconds. */
@@ -47,11 +49,13 @@ export class Store {
     isLockedOut: false,
     attachment: null,
     nodes: [],
-    sessions: []
+    sessions: [],
+    vfolders: []
   };
   private measured: Measurements = {};
   private readonly listeners = new Set<() => void>();
   private failures = 0;
+  private listings = 0;
   private nextTry: ReturnType<typeof setTimeout> | null = null;
 
   constructor(readonly api: Api) {}
@@ -91,7 +95,10 @@ export class Store {
   private async findAttachment(): Promise<void> {
     const attachment = await this.api.attachment();
     const isAnother = attachment.url !== this.state.attachment?.url;
-    this.update({ attachment, ...(isAnother && { info: null, nodes: [], sessions: [] }) });
+    this.update({
+      attachment,
+      ...(isAnother && { info: null, nodes: [], sessions: [], vfolders: [] })
+    });
   }
 
   private retry(offline: string, isLockedOut = false): void {
@@ -112,6 +119,10 @@ export class Store {
           nodes: event.nodes,
           sessions: event.sessions
         });
+        void this.listVfolders();
+        break;
+      case 'vfolders':
+        void this.listVfolders();
         break;
       case 'node':
         this.update({ nodes: upsert(this.state.nodes, event.node, node => node.name) });
@@ -134,6 +145,15 @@ export class Store {
           this.happened.emit(event.session);
         }
         break;
+    }
+  }
+
+  /** Of answers that overtake each other, the latest request's counts. */
+  private async listVfolders(): Promise<void> {
+    const number = ++this.listings;
+    const vfolders = await this.api.vfolders.list().catch(() => null);
+    if (vfolders && number === this.listings) {
+      this.update({ vfolders });
     }
   }
 

@@ -2,12 +2,14 @@
 
 import json
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+import aliquot
 from tests.engines.conformance import ECHO_SERVER
 from tests.support import route_table
 from tests.support.site import Site, free_port
@@ -23,6 +25,9 @@ PEOPLE = USERS - {"member"}
 OWNER = {"owner", "member", "admin"}
 OVERSEERS = OWNER | {"lead"}
 ADMIN = {"admin"}
+READERS = OWNER | {"peer", "lead"}
+"""The owner's vfolder is shared with `peer` to read, and with `lead` to write."""
+WRITERS = READERS - {"peer"}
 
 # Who may, and a request that is sound. With a status, it is the answer to those who may.
 RULES = {
@@ -72,6 +77,30 @@ RULES = {
     "GET keys": (PEOPLE,),
     "POST keys": (PEOPLE, {}),
     "POST keys/{name}/revoke": ({"owner", "admin"},),
+    "POST sessions/{id}/sync": (OWNER, {}),
+    "GET volumes": (USERS,),
+    "GET vfolders": (USERS,),
+    "POST vfolders": (USERS, {"name": "x", "volume": "absent"}, 400),
+    "GET vfolders/{vfolder}": (READERS,),
+    "POST vfolders/{vfolder}": (OWNER, {}),
+    "POST vfolders/{vfolder}/shares": (OWNER, {"party": "peer"}),
+    "POST vfolders/{vfolder}/clone": (READERS, {"name": "x", "volume": "absent"}, 400),
+    "POST vfolders/{vfolder}/trash": (OWNER, None, 409),
+    "POST trash/{trashed}/restore": (OWNER, {}, 409),
+    "POST trash/{trashed}/purge": (OWNER,),
+    "GET vfolders/{vfolder}/entry": (READERS,),
+    "GET vfolders/{vfolder}/files": (READERS,),
+    "GET vfolders/{vfolder}/content": (READERS, None, 409),
+    "POST vfolders/{vfolder}/content": (WRITERS, None, 409),
+    "POST vfolders/{vfolder}/uploads": (WRITERS, {"path": "x"}),
+    "POST vfolders/{vfolder}/uploads/{upload}": (WRITERS, None, 400),
+    "POST vfolders/{vfolder}/uploads/{upload}/commit": (WRITERS, {"path": "x", "size": 0}, 404),
+    "POST vfolders/{vfolder}/uploads/{upload}/discard": (WRITERS,),
+    "POST vfolders/{vfolder}/folders": (WRITERS, {"path": "folder"}),
+    "POST vfolders/{vfolder}/links": (WRITERS, {"path": "link", "target": "x"}),
+    "POST vfolders/{vfolder}/delete": (WRITERS, {}, 400),
+    "POST vfolders/{vfolder}/move": (WRITERS, {"path": "link", "target": "link"}, 409),
+    "POST vfolders/{vfolder}/copy": (WRITERS, {"path": "folder", "target": "folder"}, 400),
 }
 
 FORWARDERS = {
@@ -116,6 +145,13 @@ def team(tmp_path_factory):
     options |= {"secrets": {PRIVATE: "x"}, "name": "train", "gpu": 1}
     script = f'echo "$ALIQUOT_TOKEN" {PRIVATE}; exec "$0" -c "$1" 127.0.0.1 0'
     with serve.client(keys["owner"]) as owner:
+        owner.vfolders.create("data")
+        owner.vfolders.share("data", "peer")
+        owner.vfolders.share("data", "lead", "rw")
+        owner.vfolders.create(PRIVATE)
+        serve.files(keys["owner"]).makedirs("data/folder")
+        serve.ask("POST", "vfolders/data/links", keys["owner"], {"path": "link", "target": "x"})
+        options["mounts"] = ["data", PRIVATE]
         job = owner.submit(["sh", "-c", script, sys.executable, ECHO_SERVER], **options)
         words = eventually(lambda: (text := job.logs()).count("\n") == 2 and text.split())
         yield SimpleNamespace(
@@ -148,7 +184,13 @@ def aimed_at_the_owner(team, path):
         session, name = waiting.id, waiting.info.array.id
     if path.endswith("/revoke"):
         name = team.site.api("POST", "keys", {"user": "owner", "label": PRIVATE})["id"]
-    return path.format(id=session, name=name, port=team.port)
+    if path.startswith("trash/"):  # Its name is taken, so it cannot be restored.
+        for _ in range(len(OWNER) + 1):
+            with suppress(aliquot.NotFound):
+                team.owner.vfolders.remove("old")
+            team.owner.vfolders.create("old")
+    vfolders = {"vfolder": "owner+data", "trashed": "owner+old", "upload": "none"}
+    return path.format(id=session, name=name, port=team.port, **vfolders)
 
 
 def attempt(server, method, path, key, body=None, **options):

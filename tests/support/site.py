@@ -19,6 +19,7 @@ from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.destination import Destination
 from aliquot.client.home import Home
+from aliquot.client.vfolders.filesystem import VfolderFileSystem
 from aliquot.engines.process.member_folder import MemberFolder
 from tests.driver import CONTEXT_BYTES
 from tests.support.kernels import Kernel
@@ -67,6 +68,9 @@ class Server:
     def client(self, key=None):
         return aliquot.Client(self.url, key or self.token)
 
+    def files(self, key=None):
+        return VfolderFileSystem(self.url, key or self.token)
+
     def ask(self, method, path, key, body=None):
         """A request of Aliquot's API, with someone's key or with none."""
         headers = {"Authorization": f"token {key}"} if key else {}
@@ -105,6 +109,7 @@ class Site:
             "PATH": f"{bin_folder}:{os.environ['PATH']}",
             "HOME": str(folder / "user"),
             "ALIQUOT_HOME": str(self.home),
+            "AWS_EC2_METADATA_DISABLED": "true",
         }
         self.launcher = []
         """Goes before every command."""
@@ -192,6 +197,10 @@ class Site:
         """A client of the controller that runs now; it never starts one."""
         return aliquot.Client(Home(self.home, demo).url)
 
+    def files(self):
+        """`vfolder://`, likewise."""
+        return VfolderFileSystem(Home(self.home).url)
+
     def start_controller(self):
         self.cli("ps")
         return self.client()
@@ -210,8 +219,11 @@ class Site:
     def serve(self, *arguments, port=None):
         port = port or free_port()
         server = self.start(["aliquot", "serve", "--port", port, *arguments], port)
-        eventually(lambda: self.is_served("--demo" in arguments))
-        server.token = self.api("POST", "keys", {}, demo="--demo" in arguments)["key"]
+        eventually(lambda: server.http.get("aliquot/api/v1/health").is_success)
+        if self.launcher:  # It may be another account's, to whose controller we are nobody.
+            server.token = self.cli("key", "create").stdout.strip()
+        else:
+            server.token = self.api("POST", "keys", {}, demo="--demo" in arguments)["key"]
         server.http.headers["Authorization"] = f"token {server.token}"
         return server
 

@@ -57,7 +57,10 @@ class Docker:
 
     def leftovers(self):
         """Members' containers and folders, and sessions' networks."""
-        folders = self.data.glob("volumes/*/_data/members/*")
+        folders = [
+            *self.data.glob("volumes/*/_data/members/*"),
+            *self.data.glob("volumes/*/_data/copies/*"),
+        ]
         found = self("ps", "-a", "--filter", "label=aliquot.member", "--format", "{{.Names}}")
         networks = self(
             "network", "ls", "--filter", "label=aliquot.session", "--format", "{{.Name}}"

@@ -1,9 +1,9 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
 
-import type { components } from './schema';
+import { API, request, Schemas } from './requests';
+import { VfolderApi } from './vfolders';
 
-type Schemas = components['schemas'];
 export type AliquotEvent = Schemas['Event'];
 export type Foreign = Schemas['ForeignView'];
 export type Gpu = Schemas['NodeGpuView'];
@@ -23,6 +23,7 @@ type Size = Omit<
 export interface KernelConfig extends Size {
   kernel?: string | null;
   environment?: string | null;
+  mounts?: string[];
 }
 
 /** A batch session's size. What is typed in a field is passed on, for the controller to judge. */
@@ -51,27 +52,21 @@ export interface Login {
   ca_file: string | null;
 }
 
-export class ApiError extends Error {
-  constructor(
-    message: string,
-    readonly code?: string
-  ) {
-    super(message);
-  }
-}
-
-const API = 'aliquot/api/v1';
 const KERNELSPECS = 'aliquot/jupyter/kernelspecs';
 const JOBS = 'aliquot/jupyter/jobs';
 const LOGIN = 'aliquot/jupyter/login';
 const LOGOUT = 'aliquot/jupyter/logout';
 
 function sizeOf(config: JobConfig): JobConfig {
-  return { ...config, kernel: undefined, environment: undefined };
+  return { ...config, kernel: undefined, environment: undefined, mounts: undefined };
 }
 
 export class Api {
-  constructor(private readonly settings: ServerConnection.ISettings) {}
+  readonly vfolders: VfolderApi;
+
+  constructor(private readonly settings: ServerConnection.ISettings) {
+    this.vfolders = new VfolderApi(settings);
+  }
 
   info(): Promise<Info> {
     return this.request(`${API}/info`);
@@ -83,7 +78,7 @@ export class Api {
 
   /** `folder` is a path of the file browser. */
   submit(config: JobConfig, command: string, folder: string): Promise<{ id: string }> {
-    return this.request(JOBS, { ...sizeOf(config), command, folder });
+    return this.request(JOBS, { ...sizeOf(config), mounts: config.mounts, command, folder });
   }
 
   /** Returns what was done, for people. */
@@ -143,25 +138,8 @@ export class Api {
     return socket;
   }
 
-  private async request<T>(path: string, body?: object): Promise<T> {
-    const url = URLExt.join(this.settings.baseUrl, path);
-    const init = body ? { method: 'POST', body: JSON.stringify(body) } : {};
-    let response: Response;
-    try {
-      response = await ServerConnection.makeRequest(url, init, this.settings);
-    } catch (cause) {
-      throw new Error('The Jupyter server does not answer.', { cause });
-    }
-    const reply: unknown = await response.json().catch(() => null);
-    if (response.ok) {
-      return reply as T;
-    }
-    const fallback =
-      response.status === 404
-        ? "Aliquot's server extension is not loaded. Restart Jupyter, or run `aliquot doctor`."
-        : `The Jupyter server answered ${response.status}.`;
-    const error = (reply as Partial<Schemas['ErrorReply']> | null)?.error;
-    throw new ApiError(error?.message ?? fallback, error?.code);
+  private request<T>(path: string, body?: object): Promise<T> {
+    return request(this.settings, path, body);
   }
 }
 

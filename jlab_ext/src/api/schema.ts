@@ -674,7 +674,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Remove a project that has no unfinished sessions. Its usage stays on record. */
+        /** Remove a project that has no unfinished sessions or vfolders. Its usage stays on record. */
         post: operations["remove_project"];
         delete?: never;
         options?: never;
@@ -728,6 +728,369 @@ export interface paths {
         put?: never;
         /** Revoke the key that has this id. Connections that were made with it are closed. */
         post: operations["revoke_key"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/entry": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Describe a file, a folder or a link. */
+        get: operations["entry"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/files": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List a folder, in no order.
+         * @description Each line is a `FileView` as JSON. If the listing fails part-way, the last is an error.
+         */
+        get: operations["files"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/content": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a file, or a part of it. It comes as an attachment, which no browser shows as a page. */
+        get: operations["read_file"];
+        put?: never;
+        /** Write a file of up to 8 MiB, whole or not at all. The folders above it are made. */
+        post: operations["write_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/uploads": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Begin or resume a larger file. One that nobody goes on with is removed after a week. */
+        post: operations["begin_upload"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/uploads/{upload}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Send up to 8 MiB of it. */
+        post: operations["add_to_upload"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/uploads/{upload}/commit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Put it in its place. Until then, the file that was there stays. */
+        post: operations["commit_upload"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/uploads/{upload}/discard": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Give it up. */
+        post: operations["discard_upload"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/folders": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Make a folder, and those above it. It may exist. */
+        post: operations["make_folder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/links": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Make a symbolic link. The API follows only those that stay inside the vfolder. */
+        post: operations["make_link"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/delete": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Remove a file, a link or a folder, for good. */
+        post: operations["delete_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/move": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Rename a file, a link or a folder. */
+        post: operations["move_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/copy": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Copy a file or a folder to here, without sending it through the caller. */
+        post: operations["copy_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/volumes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the volumes. */
+        get: operations["volumes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the vfolders that the caller may read. */
+        get: operations["vfolders"];
+        put?: never;
+        /** Make an empty vfolder, or one that presents existing data. */
+        post: operations["create_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one, by its full name, its id, or a bare name that only it has. */
+        get: operations["vfolder"];
+        put?: never;
+        /** Rename it, or change its quota. Its old name keeps working. */
+        post: operations["change_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/shares": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Share it, or take a share back. Sessions that have started keep their mounts. */
+        post: operations["share_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/clone": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Copy it to a new one, and answer when that is whole. Trashing the new one stops it. */
+        post: operations["clone_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/trash": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Move it to the trash, unless a session mounts it or has unsent writes for it. */
+        post: operations["trash_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/trash/{trashed}/restore": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Bring one back from the trash. Of several with that name, it is the latest. */
+        post: operations["restore_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/trash/{trashed}/purge": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Remove one for good. Data that it only presents stays where it is. */
+        post: operations["purge_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/sync": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Write its copies of vfolders back now; then, if it runs, fetch what others have written. */
+        post: operations["sync"];
         delete?: never;
         options?: never;
         head?: never;
@@ -884,6 +1247,12 @@ export interface components {
              */
             workdir?: string | null;
             /**
+             * Mounts
+             * @description Vfolders, each like `NAME[/sub][:ro]`. They appear under `ALIQUOT_VFOLDERS`.
+             * @default []
+             */
+            mounts?: string[];
+            /**
              * Env
              * @description Variables that anyone who sees the session can read.
              * @default {}
@@ -1008,6 +1377,96 @@ export interface components {
                 [key: string]: string;
             };
         };
+        /** CloneRequest */
+        CloneRequest: {
+            /**
+             * Reuse Name
+             * @description Take the name even if it still leads to a vfolder that has been renamed.
+             * @default false
+             */
+            reuse_name?: boolean;
+            /** Name */
+            name: string;
+            /**
+             * Project
+             * @description Its owner, instead of the caller.
+             * @default null
+             */
+            project?: string | null;
+            /**
+             * Volume
+             * @default null
+             */
+            volume?: string | null;
+            /**
+             * Quota
+             * @default null
+             */
+            quota?: (number | string) | null;
+        };
+        /** CommitRequest */
+        CommitRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /**
+             * Exclusive
+             * @description Fail with the code `exists` if there is such a file.
+             * @default false
+             */
+            exclusive?: boolean;
+            /**
+             * Mode
+             * @description Its permissions, where the store keeps them.
+             * @default null
+             */
+            mode?: number | null;
+            /**
+             * Modified
+             * @description Its time in nanoseconds since 1970, where the store lets that be set.
+             * @default null
+             */
+            modified?: number | null;
+            /**
+             * Size
+             * @description Of the whole file.
+             */
+            size: number;
+        };
+        /** CopyRequest */
+        CopyRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /** Target */
+            target: string;
+            /**
+             * Source
+             * @description The vfolder that `path` is in, if it is another.
+             * @default null
+             */
+            source?: string | null;
+        };
+        /** DeleteRequest */
+        DeleteRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /**
+             * Recursive
+             * @default false
+             */
+            recursive?: boolean;
+        };
         /**
          * DeviceKind
          * @enum {string}
@@ -1049,6 +1508,32 @@ export interface components {
              * @default null
              */
             member?: string | null;
+        };
+        /** FileView */
+        FileView: {
+            /** Path */
+            path: string;
+            /**
+             * Type
+             * @enum {string}
+             */
+            type: "file" | "folder" | "link" | "other";
+            /** Size */
+            size: number;
+            /**
+             * Modified
+             * @description Nanoseconds since 1970; 0 if the store does not say.
+             */
+            modified: number;
+            /** Version */
+            version: string;
+            /** Mode */
+            mode: number | null;
+            /**
+             * Link
+             * @description A link's target.
+             */
+            link: string | null;
         };
         /**
          * ForeignKind
@@ -1267,6 +1752,7 @@ export interface components {
             /** Warnings */
             warnings: string[];
         };
+        JsonValue: unknown;
         /** KernelRequest */
         KernelRequest: {
             /**
@@ -1351,6 +1837,17 @@ export interface components {
              */
             detail: string;
         };
+        /** LinkRequest */
+        LinkRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /** Target */
+            target: string;
+        };
         /** LinkView */
         LinkView: {
             /**
@@ -1408,6 +1905,50 @@ export interface components {
             limits: {
                 [key: string]: components["schemas"]["LimitView"];
             };
+        };
+        /**
+         * Mode
+         * @enum {string}
+         */
+        Mode: "ro" | "rw";
+        /** MountView */
+        MountView: {
+            /**
+             * Vfolder
+             * @description Its full name when the session was submitted.
+             */
+            vfolder: string;
+            /**
+             * Path
+             * @description The part of it that is mounted.
+             */
+            path: string;
+            /**
+             * Place
+             * @description Where that appears, below `ALIQUOT_VFOLDERS`.
+             */
+            place: string;
+            /** Read Only */
+            read_only: boolean;
+            /** Automatic */
+            automatic: boolean;
+        };
+        /** MoveRequest */
+        MoveRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /** Target */
+            target: string;
+            /**
+             * Replace
+             * @description A file that is there.
+             * @default false
+             */
+            replace?: boolean;
         };
         /** NewKey */
         NewKey: {
@@ -1624,6 +2165,15 @@ export interface components {
             distances?: {
                 [key: string]: number;
             };
+        };
+        /** PathQuery */
+        PathQuery: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
         };
         /**
          * PciePath
@@ -1968,6 +2518,21 @@ export interface components {
              */
             run: number;
         };
+        /** RestoreRequest */
+        RestoreRequest: {
+            /**
+             * Reuse Name
+             * @description Take the name even if it still leads to a vfolder that has been renamed.
+             * @default false
+             */
+            reuse_name?: boolean;
+            /**
+             * Name
+             * @description If its own has been taken meanwhile.
+             * @default null
+             */
+            name?: string | null;
+        };
         /**
          * RoleRequest
          * @description What it leaves out is the session's.
@@ -2153,6 +2718,12 @@ export interface components {
              */
             workdir?: string | null;
             /**
+             * Mounts
+             * @description Vfolders, each like `NAME[/sub][:ro]`. They appear under `ALIQUOT_VFOLDERS`.
+             * @default []
+             */
+            mounts?: string[];
+            /**
              * Env
              * @description Variables that anyone who sees the session can read.
              * @default {}
@@ -2275,6 +2846,8 @@ export interface components {
              * @description Its members work in copies of `workdir`, and what they write there are its outputs.
              */
             has_copy: boolean;
+            /** Mounts */
+            mounts: components["schemas"]["MountView"][];
             /** Env */
             env: {
                 [key: string]: string;
@@ -2323,6 +2896,20 @@ export interface components {
             /** Ended At */
             ended_at: string | null;
         };
+        /** ShareRequest */
+        ShareRequest: {
+            /**
+             * Party
+             * @description A user or a project. Null is everyone.
+             * @default null
+             */
+            party?: string | null;
+            /**
+             * @description Null takes the share back.
+             * @default ro
+             */
+            mode?: components["schemas"]["Mode"] | null;
+        };
         /** ShareView */
         ShareView: {
             /** Uuid */
@@ -2368,6 +2955,37 @@ export interface components {
          * @enum {string}
          */
         State: "queued" | "starting" | "running" | "stopping" | "succeeded" | "failed" | "cancelled";
+        /** SyncRequest */
+        SyncRequest: {
+            /**
+             * Discard
+             * @description Instead, throw away what an ended attempt could not write back.
+             * @default false
+             */
+            discard?: boolean;
+        };
+        /**
+         * SyncView
+         * @description Numbers of files. All are 0 for a session whose mounts are bound directly.
+         */
+        SyncView: {
+            /** Sent */
+            sent: number;
+            /** Removed */
+            removed: number;
+            /** Fetched */
+            fetched: number;
+            /**
+             * Changing
+             * @description Files that were being written, and so were not sent.
+             */
+            changing: string[];
+            /**
+             * Notes
+             * @description Of conflicts.
+             */
+            notes: string[];
+        };
         /**
          * TelemetryEvent
          * @description Sent only to those who ask, and never replayed.
@@ -2426,6 +3044,37 @@ export interface components {
             gid: number;
             /** Groups */
             groups: number[];
+        };
+        /** UploadRequest */
+        UploadRequest: {
+            /**
+             * Path
+             * @description Taken literally. The vfolder itself is the empty path.
+             * @default
+             */
+            path?: string;
+            /**
+             * Size
+             * @description If it is known, a file that cannot fit is refused at once.
+             * @default null
+             */
+            size?: number | null;
+            /**
+             * Key
+             * @description Beginning again with the same path and key resumes. It should change when the file does.
+             * @default null
+             */
+            key?: string | null;
+        };
+        /** UploadView */
+        UploadView: {
+            /** Id */
+            id: string;
+            /**
+             * Offset
+             * @description How much of it has arrived.
+             */
+            offset: number;
         };
         /**
          * UsageRow
@@ -2621,6 +3270,179 @@ export interface components {
             held: components["schemas"]["HeldView"];
         };
         /**
+         * VfolderChange
+         * @description What is left out stays as it is.
+         */
+        VfolderChange: {
+            /**
+             * Reuse Name
+             * @description Take the name even if it still leads to a vfolder that has been renamed.
+             * @default false
+             */
+            reuse_name?: boolean;
+            /**
+             * Name
+             * @default null
+             */
+            name?: string | null;
+            /**
+             * Quota
+             * @description Null lifts it. Only an administrator may lift or raise one.
+             * @default null
+             */
+            quota?: (number | string) | null;
+        };
+        /** VfolderRequest */
+        VfolderRequest: {
+            /**
+             * Reuse Name
+             * @description Take the name even if it still leads to a vfolder that has been renamed.
+             * @default false
+             */
+            reuse_name?: boolean;
+            /** Name */
+            name: string;
+            /**
+             * Project
+             * @description Its owner, instead of the caller.
+             * @default null
+             */
+            project?: string | null;
+            /**
+             * Volume
+             * @default null
+             */
+            volume?: string | null;
+            /**
+             * Quota
+             * @default null
+             */
+            quota?: (number | string) | null;
+            /**
+             * Source
+             * @description Instead of a volume: the path or fsspec URL of existing data, which is never purged.
+             * @default null
+             */
+            source?: string | null;
+            /**
+             * Options
+             * @description Write-only: fsspec's storage options for the source.
+             * @default {}
+             */
+            options?: {
+                [key: string]: components["schemas"]["JsonValue"];
+            };
+            /**
+             * Writable
+             * @description Let files be written and removed in the source.
+             * @default false
+             */
+            writable?: boolean;
+        };
+        /** VfolderView */
+        VfolderView: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Owner */
+            owner: string;
+            /** Full Name */
+            full_name: string;
+            /** Former Names */
+            former_names: string[];
+            /**
+             * State
+             * @description `ready`, `cloning`, `trashed` or `purging`.
+             */
+            state: string;
+            /** Volume */
+            volume: string | null;
+            /**
+             * Source
+             * @description The URL that it presents. Only those who manage it see that.
+             */
+            source: string | null;
+            /**
+             * Access
+             * @description The caller's.
+             * @enum {string}
+             */
+            access: "ro" | "rw";
+            /** May Manage */
+            may_manage: boolean;
+            /**
+             * Shares
+             * @description `ro` or `rw`, by user or project; `*` is everyone. Only those who manage it see these.
+             */
+            shares: {
+                [key: string]: string;
+            };
+            /** Quota */
+            quota: number | null;
+            /** Size */
+            size: number;
+            /** Files */
+            files: number;
+            /**
+             * Measured At
+             * @description When its files were last counted. What Aliquot itself has written since is included.
+             */
+            measured_at: string | null;
+            /**
+             * Mounted By
+             * @description The ids of unfinished sessions.
+             */
+            mounted_by: string[];
+            /**
+             * Unsent
+             * @description The ids of sessions that have ended an attempt with writes still on their nodes.
+             */
+            unsent: string[];
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Purge At
+             * @description When it will leave the trash for good.
+             */
+            purge_at: string | null;
+        };
+        /**
+         * VfoldersEvent
+         * @description Some vfolder has changed, so ask for the list again. It is never replayed.
+         */
+        VfoldersEvent: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "vfolders";
+            /** Id */
+            id: number;
+        };
+        /** VolumeView */
+        VolumeView: {
+            /** Name */
+            name: string;
+            /** Protocol */
+            protocol: string;
+            /** Default */
+            default: boolean;
+            /**
+             * Url
+             * @description For administrators.
+             */
+            url: string | null;
+            /**
+             * Owner Quota
+             * @description For all the vfolders that one user or project has on it.
+             */
+            owner_quota: number | null;
+        };
+        /**
          * WaitView
          * @description What a queued session's `message` says, and more, as data.
          */
@@ -2645,7 +3467,7 @@ export interface components {
             /** @description The nearest smaller request that would start now. */
             largest_now: components["schemas"]["RequestedView"] | null;
         };
-        Event: components["schemas"]["SnapshotEvent"] | components["schemas"]["SessionEvent"] | components["schemas"]["NodeEvent"] | components["schemas"]["NodeRemovedEvent"] | components["schemas"]["TelemetryEvent"];
+        Event: components["schemas"]["SnapshotEvent"] | components["schemas"]["SessionEvent"] | components["schemas"]["NodeEvent"] | components["schemas"]["NodeRemovedEvent"] | components["schemas"]["TelemetryEvent"] | components["schemas"]["VfoldersEvent"];
     };
     responses: never;
     parameters: never;
@@ -4126,6 +4948,834 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["KeyView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    entry: {
+        parameters: {
+            query?: {
+                /** @description Taken literally. The vfolder itself is the empty path. */
+                path?: string;
+                /** @description Follow links that stay inside the vfolder. */
+                follow?: boolean;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    files: {
+        parameters: {
+            query?: {
+                /** @description Taken literally. The vfolder itself is the empty path. */
+                path?: string;
+                /** @description All that is below it. Links are not followed. */
+                recursive?: boolean;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    read_file: {
+        parameters: {
+            query?: {
+                /** @description Taken literally. The vfolder itself is the empty path. */
+                path?: string;
+                /** @description The first byte. */
+                start?: number;
+                /** @description One past the last byte. */
+                end?: number | null;
+                /** @description Fail with the code `changed` unless the file still has this version. */
+                version?: string | null;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    write_file: {
+        parameters: {
+            query?: {
+                /** @description Taken literally. The vfolder itself is the empty path. */
+                path?: string;
+                /** @description Fail with the code `exists` if there is such a file. */
+                exclusive?: boolean;
+                /** @description Its permissions, where the store keeps them. */
+                mode?: number | null;
+                /** @description Its time in nanoseconds since 1970, where the store lets that be set. */
+                modified?: number | null;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    begin_upload: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["UploadRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UploadView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    add_to_upload: {
+        parameters: {
+            query?: {
+                /** @description Where in the file it goes. That may be before the end, to send a piece again. */
+                offset?: number;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+                upload: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["UploadView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    commit_upload: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+                upload: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CommitRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    discard_upload: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+                upload: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    make_folder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["PathQuery"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    make_link: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["LinkRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    delete_file: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["DeleteRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    move_file: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["MoveRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    copy_file: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CopyRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    volumes: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VolumeView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    vfolders: {
+        parameters: {
+            query?: {
+                /** @description Instead, those in the trash. */
+                trash?: boolean;
+                /** @description For an administrator: also those that are not shared with them. */
+                everyone?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    create_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["VfolderRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    vfolder: {
+        parameters: {
+            query?: {
+                /** @description Count its files afresh. */
+                measure?: boolean;
+            };
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    change_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["VfolderChange"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    share_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ShareRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    clone_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CloneRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    trash_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    restore_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                trashed: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RestoreRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    purge_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                trashed: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    sync: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SyncRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SyncView"];
                 };
             };
             /** @description An error. */

@@ -20,6 +20,7 @@ import {
   titleOf
 } from '../format';
 import { hasEnded, lastEndedFirst, mayStop, Store, usageOf, useMeasurements } from '../store';
+import { ActionButton } from './ActionButton';
 import { Message } from './Message';
 
 const ENDED_SHOWN = 5;
@@ -76,15 +77,7 @@ function SessionRow({ context, session }: { context: Context; session: Session }
   const title = titleOf(session, info);
   const holdsGrant = session.members.length > 0 && !hasEnded(session);
   const action = (label: string, icon: LabIcon, command: string) => (
-    <Button
-      minimal
-      small
-      title={label}
-      aria-label={`${label} ${title}`}
-      onClick={() => void context.commands.execute(command, { id: session.id })}
-    >
-      <icon.react tag="span" />
-    </Button>
+    <ActionButton {...{ context, label, icon, command }} id={session.id} name={title} />
   );
   const limits = session.members
     .flatMap(member => Object.entries(member.limits))
@@ -130,6 +123,11 @@ function SessionRow({ context, session }: { context: Context; session: Session }
       {session.message && (
         <span className="aq-Session-message" title={session.message}>
           <Message text={session.message} />
+        </span>
+      )}
+      {session.mounts.length > 0 && session.notes.length > 0 && (
+        <span className="aq-Session-message" title={session.notes.join('\n')}>
+          <Message text={session.notes.join('\n')} />
         </span>
       )}
       {session.idle && !session.outline && (

@@ -11,6 +11,7 @@ import { NodeList } from './NodeList';
 import { SessionList } from './SessionList';
 import { defaultConfig, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
+import { VfolderList } from './VfolderList';
 
 export function Sidebar({ context }: { context: Context }): JSX.Element {
   const { info, offline, isLockedOut } = useCluster(context.store);
@@ -74,6 +75,9 @@ function Sections({ context }: { context: Context }): JSX.Element {
       </Section>
       <Section title="Sessions">
         <SessionList context={context} sessions={cluster.sessions} />
+      </Section>
+      <Section title="Vfolders">
+        <VfolderList context={context} />
       </Section>
     </>
   );

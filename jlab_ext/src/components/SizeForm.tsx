@@ -5,6 +5,7 @@ import { KernelChoice, KernelConfig, messageOf } from '../api/client';
 import { estimateOf, ordinal } from '../format';
 import { ClusterState, Store, useCluster } from '../store';
 import { Message, Notice } from './Message';
+import { MountsField } from './MountsField';
 import { Verdict } from './usePreview';
 
 const PRESETS = [
@@ -76,6 +77,11 @@ export function SizeForm({ store, config, verdict, onChange, children }: Props):
       )}
       {children ??
         (!config.image && <EnvironmentField store={store} config={config} onChange={onChange} />)}
+      <MountsField
+        store={store}
+        mounts={config.mounts ?? []}
+        onChange={mounts => onChange({ ...config, mounts })}
+      />
       <VerdictLine verdict={verdict} />
     </div>
   );

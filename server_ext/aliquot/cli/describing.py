@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from aliquot.model.node_views import NodeView
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.topology import DeviceKind, Gpu, Topology, format_cpu_list
-from aliquot.model.views import MemberView, SessionView
+from aliquot.model.views import MemberView, MountView, SessionView
 
 Row = tuple[object, ...]
 
@@ -94,6 +94,7 @@ def session_details(session: SessionView) -> list[Row]:
         ("workdir", session.workdir),
         ("image", session.image),
         ("environment", session.environment),
+        ("mounts", "\n".join(map(_mount, session.mounts))),
         ("env", "\n".join(f"{name}={value}" for name, value in session.env.items())),
         ("secrets", ", ".join(session.secrets)),
         ("labels", ", ".join(f"{key}={value}" for key, value in session.labels.items())),
@@ -104,6 +105,12 @@ def session_details(session: SessionView) -> list[Row]:
     for member in session.members:
         rows += _member_details(member)
     return [row for row in rows if row[1] not in (None, "")]
+
+
+def _mount(mount: MountView) -> str:
+    mode = "read-only" if mount.read_only else "read-write"
+    part = f"{mount.vfolder}/{mount.path}".rstrip("/")
+    return f"{part}, {mode}, at $ALIQUOT_VFOLDERS/{mount.place}"
 
 
 def _member_details(member: MemberView) -> Iterator[Row]:

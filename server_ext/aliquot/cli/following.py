@@ -44,11 +44,19 @@ def how_it_waits(session: SessionView) -> str:
     )
 
 
-async def narrate(api: Api, session: SessionView) -> SessionView:
+def _pass_on(session: SessionView, noted: set[str]) -> None:
+    for note in session.notes:
+        if note not in noted:
+            noted.add(note)
+            say(note)
+
+
+async def narrate(api: Api, session: SessionView, noted: set[str]) -> SessionView:
     """Say why it waits and when that is over, and pass warnings on, until it has ended."""
     told = warned = pulled = None
     async with aclosing(api.watch(session.id)) as views:
         async for session in views:
+            _pass_on(session, noted)
             if session.state is State.QUEUED and (session.position or session.reason in _GATES):
                 if told != (session.position, session.reason):
                     told = session.position, session.reason
@@ -57,7 +65,7 @@ async def narrate(api: Api, session: SessionView) -> SessionView:
                 told = None
                 nodes = ", ".join(dict.fromkeys(member.node for member in session.members))
                 say(f"{session.id} started on {nodes}.")
-            if session.phase == Phase.PULLING and session.message != pulled:
+            if session.phase in (Phase.PULLING, Phase.STAGING) and session.message != pulled:
                 pulled = session.message
                 say(str(pulled))
             if session.state is State.RUNNING and not session.phase and session.reason != warned:
@@ -70,7 +78,8 @@ async def follow(
     api: Api, session: SessionView, tail: int | None = None, member: str | None = None
 ) -> SessionView:
     """Copy the output of this attempt and of any later ones, and return the ended session."""
-    narration = asyncio.create_task(narrate(api, session))
+    noted = set(session.notes)
+    narration = asyncio.create_task(narrate(api, session, noted))
     try:
         attempt = session.attempt
         while True:
@@ -80,6 +89,7 @@ async def follow(
                     write(piece)
             session = await api.session(session.id)
             if session.attempt == attempt:
+                _pass_on(session, noted)
                 return session
             exits = [entry for entry in await api.history(session.id) if entry.attempt == attempt]
             fate = "was preempted" if exits[-1].reason == Reason.PREEMPTED else "failed"
@@ -98,13 +108,15 @@ async def run_in_foreground(api: Api, session: SessionView, since: float) -> int
         await api.stop(session.id)
         say(f"Stopping {session.id}. Press Ctrl-C again to leave without waiting.")
         session = await api.wait(session.id, lambda view: view.state.ended)
+        if "\n" in (session.message or ""):  # There is more to it than that it was stopped.
+            report_end(session)
         await bring_home(api, session, since)
         return 130
     except BrokenPipeError:
         say(f"{session.id} goes on; `aliquot stop {session.id}` ends it.")
         raise
     is_plain_exit = session.reason == Reason.EXIT_CODE and (session.exit_code or 0) < 128
-    is_plain_exit &= len(session.members) == 1
+    is_plain_exit &= len(session.members) == 1 and "\n" not in (session.message or "")
     has_said_why = session.reason == Reason.START_FAILED and session.exit_code
     if not (is_plain_exit or has_said_why):
         report_end(session)

@@ -11,6 +11,7 @@ from aliquot import __version__
 from aliquot.cli import (
     copying,
     database,
+    fs,
     login,
     machines,
     node,
@@ -21,6 +22,7 @@ from aliquot.cli import (
     simulate,
     team,
     top,
+    vfolder,
 )
 from aliquot.cli.terminal import say
 from aliquot.model.errors import AliquotError
@@ -48,6 +50,8 @@ app.command()(sessions.stop)
 app.command()(sessions.keep)
 app.command("exec")(sessions.execute)
 app.command()(copying.cp)
+app.add_typer(vfolder.app, name="vfolder")
+app.add_typer(fs.app, name="fs")
 app.command()(machines.nodes)
 app.add_typer(node.app, name="node")
 app.command()(top.top)

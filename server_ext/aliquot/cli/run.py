@@ -39,6 +39,7 @@ def run(
     image: Annotated[str | None, _option("IMAGE", "Run in a container of this image.")] = None,
     environment: Annotated[str | None, _option("ENV", "A conda or virtual environment.")] = None,
     workdir: Annotated[str | None, _option("DIR", "By default the current folder.")] = None,
+    mount: Annotated[list[str] | None, _option("NAME[/sub][:ro]", "A vfolder to mount.")] = None,
     env: Annotated[list[str] | None, _option("NAME[=VALUE]", "A visible variable.")] = None,
     secret: Annotated[list[str] | None, _option("NAME", "Pass a variable write-only.")] = None,
     label: Annotated[list[str] | None, _option("KEY=VALUE", "A label.")] = None,
@@ -99,6 +100,8 @@ def run(
     options["secrets"] = _merged(options.get("secrets"), secret, "--secret")
     options["labels"] = _merged(options.get("labels"), label, "--label")
     options["selector"] = _merged(options.get("selector"), selector, "--selector")
+    if mount and isinstance(options.setdefault("mounts", []), list):
+        options["mounts"] += mount
     if not command and not file:
         raise InvalidInput("There is no command. Try `aliquot run --gpu 0.25 -- python train.py`.")
     is_array = "array" in options

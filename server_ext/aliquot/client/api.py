@@ -23,6 +23,7 @@ from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.frames import Output
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.requests import ArrayRequest, Demand, ExecRequest, NodeRequest, SessionRequest
+from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import (
     Event,
     HistoryEntry,
@@ -178,6 +179,11 @@ class Api:
 
     async def edit(self, session_id: str, bundle: str) -> None:
         await self._request("POST", f"{_session_path(session_id)}/edits", {"bundle": bundle})
+
+    async def sync(self, session_id: str, discard: bool) -> SyncView:
+        route, body = f"{_session_path(session_id)}/sync", json.dumps({"discard": discard}).encode()
+        reply = await self.connection.send("POST", route, body, is_slow=True)
+        return SyncView.model_validate(self.connection.checked(reply).json())
 
     async def outputs(
         self, session_id: str, member: str, attempt: int | None, path: str, known: Mapping[str, int]

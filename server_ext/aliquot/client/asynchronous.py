@@ -21,6 +21,7 @@ from aliquot.client.options import (
     size_request,
 )
 from aliquot.client.team_api import TeamApi
+from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.working_copy import WorkingCopy
 from aliquot.model.errors import WaitTimeout
 from aliquot.model.frames import Stream
@@ -29,6 +30,7 @@ from aliquot.model.requests import NodeRequest
 from aliquot.model.states import State
 from aliquot.model.team_views import UsageRow
 from aliquot.model.validation import validated
+from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
 
 
@@ -121,6 +123,10 @@ class AsyncSession(SessionFields):
         copy = WorkingCopy(self._api, await self._api.session(self.id), Path(folder))
         return (await copy.fetch()).files
 
+    async def sync(self, *, discard: bool = False) -> SyncView:
+        """Write its copies of vfolders back now, and fetch what others have written."""
+        return await self._api.sync(self.id, discard)
+
     async def _text(
         self, attempt: int | None, member: str | None, follow: bool
     ) -> AsyncGenerator[str, None]:
@@ -137,6 +143,7 @@ class AsyncClient:
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._api = Api(Connection(find_destination(url, token)))
+        self.vfolders = AsyncVfolders(self._api.connection)
 
     async def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> AsyncSession:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""

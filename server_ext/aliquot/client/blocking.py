@@ -9,8 +9,10 @@ from typing import Self, Unpack
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
 from aliquot.client.options import Arguments, NodeOptions, SessionOptions, SizeOptions
+from aliquot.client.vfolders.managing import Vfolders
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.team_views import UsageRow
+from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
 
 
@@ -62,6 +64,10 @@ class Session(SessionFields):
         """Fetch its outputs, and return the files. One that is newer here is not overwritten."""
         return run(self._async.download(folder))
 
+    def sync(self, *, discard: bool = False) -> SyncView:
+        """Write its copies of vfolders back now, and fetch what others have written."""
+        return run(self._async.sync(discard=discard))
+
     def history(self) -> list[HistoryEntry]:
         return run(self._async.history())
 
@@ -80,6 +86,10 @@ class Client:
         if pid not in self._by_process:
             self._by_process[pid] = AsyncClient(*self._arguments)
         return self._by_process[pid]
+
+    @property
+    def vfolders(self) -> Vfolders:
+        return Vfolders(lambda: self._async.vfolders)
 
     def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> Session:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""

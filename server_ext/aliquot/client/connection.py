@@ -4,8 +4,8 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 _PATIENCE = 20.0
 _TIMEOUT = httpx.Timeout(60.0, connect=10.0)
+_SLOW_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _NETWORK_ERRORS = (httpx.TransportError, OSError, EOFError, InvalidHandshake)
 
 
@@ -56,26 +57,61 @@ class Connection:
         target: str,
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        is_slow: bool = False,
+        stream: bool = False,
     ) -> httpx.Response:
         """One request, whatever its answer. It may be sent twice, so routes are idempotent."""
 
         def attempt() -> Awaitable[httpx.Response]:
-            url, all_headers = self._base + target, self._headers(headers)
-            return self._client().request(method, url, content=content, headers=all_headers)
+            request = self._client().build_request(
+                method,
+                self._base + target,
+                content=content,
+                headers=self._headers(headers),
+                timeout=_SLOW_TIMEOUT if is_slow else _TIMEOUT,
+            )
+            return self._client().send(request, stream=stream)
 
         response = await self._patiently(attempt)
         if response.status_code == Unauthenticated.status and await self._renew():
+            await response.aclose()
             return await self._patiently(attempt)
         return response
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        target: str,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[tuple[httpx.Response, AsyncGenerator[bytes, None]]]:
+        """The same, with the answer's content as it comes."""
+
+        async def pieces() -> AsyncGenerator[bytes, None]:
+            try:
+                async for piece in response.aiter_bytes():
+                    yield piece
+            except _NETWORK_ERRORS:
+                raise Unavailable("The controller broke off its answer. Try again.") from None
+
+        response = await self.send(method, target, content, headers, is_slow=True, stream=True)
+        async with aclosing(response), aclosing(pieces()) as content_of_answer:
+            yield response, content_of_answer
 
     async def request(
         self, method: str, path: str, body: object = None, **query: object
     ) -> httpx.Response:
         content = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
-        response = await self.send(method, target_of(path, query), content, headers)
+        return self.checked(await self.send(method, target_of(path, query), content, headers))
+
+    def checked(self, response: httpx.Response, content: bytes | None = None) -> httpx.Response:
         if not response.is_success:
-            raise self._error(response.status_code, response.content)
+            raise self._error(
+                response.status_code, response.content if content is None else content
+            )
         return response
 
     async def open(self, target: str, headers: Mapping[str, str] | None = None) -> ClientConnection:
@@ -191,4 +227,4 @@ class Connection:
 
 def target_of(path: str, query: Mapping[str, object]) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    return f"{path}?{urlencode(given, errors='surrogateescape')}" if given else path

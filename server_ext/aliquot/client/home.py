@@ -116,6 +116,12 @@ class Home:
         return _folder_on_local_disk() / name
 
     @property
+    def vfolders(self) -> Path:
+        """The local volume. It is people's data, so it stays here even if the state cannot."""
+        base = self.folder or platformdirs.user_data_path("aliquot")
+        return base / ("demo-vfolders" if self.demo else "vfolders")
+
+    @property
     def socket_file(self) -> Path:
         return self.state / "controller.sock"
 

@@ -62,6 +62,7 @@ class SessionOptions(SizeOptions, total=False):
     name: str | None
     environment: str | PurePath | None
     workdir: str | PurePath | None
+    mounts: Sequence[str] | None
     env: Mapping[str, str] | None
     secrets: Mapping[str, str] | None
     labels: Mapping[str, str] | None
@@ -86,12 +87,12 @@ def _plain(value: object) -> object:
     return value
 
 
-def _given(options: Mapping[str, object]) -> dict[str, object]:
+def given(options: Mapping[str, object]) -> dict[str, object]:
     return {name: _plain(value) for name, value in options.items() if value is not None}
 
 
 def size_request(options: Mapping[str, object]) -> Demand:
-    return validated(Demand, _given(options))
+    return validated(Demand, given(options))
 
 
 def session_request(command: object, options: Mapping[str, object]) -> SessionRequest:
@@ -115,7 +116,7 @@ def _fields(command: object, options: Mapping[str, object]) -> dict[str, object]
     if (start := fields.get("start_at")) is not None:
         fields["start_at"] = parse_moment(start, datetime.now())
     # With a key, a request whose answer was lost can be sent again safely.
-    return {"idempotency_key": uuid.uuid4().hex} | _given(fields)
+    return {"idempotency_key": uuid.uuid4().hex} | given(fields)
 
 
 def caller(variables: Mapping[str, str], workdir: str | None = None) -> dict[str, Any]:

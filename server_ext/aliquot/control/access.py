@@ -21,6 +21,11 @@ class Access(StrEnum):
     OVERSEER = "overseer"
     """The session's owner, or an administrator of its project."""
     OWNER = "owner"
+    READER = "reader"
+    """Of a vfolder, as are the next two. To anyone else it does not exist."""
+    WRITER = "writer"
+    MANAGER = "manager"
+    """Its owner. Of a project's: whoever made it, and the project's administrators."""
 
 
 @dataclass(frozen=True)

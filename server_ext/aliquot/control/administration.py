@@ -1,5 +1,6 @@
 """What administrators ask of the team, checked before it is saved."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -93,7 +94,8 @@ class Administration:
         lists = change.model_dump(include={"pools", "images"}, exclude_unset=True)
         return replace(project, quota=change.quota.applied_to(project.quota), **lists)
 
-    def remove_project(self, by: Principal, name: str) -> None:
+    def remove_project(self, by: Principal, name: str, release: Callable[[], object]) -> None:
+        """`release` lets go of what else it has, or refuses."""
         if self._team.project(name).name == DEFAULT_PROJECT:
             raise InvalidInput("The project `default` stays. Take its members out instead.")
         for record in self._sessions.live.values():
@@ -101,6 +103,7 @@ class Administration:
                 raise Conflict(
                     f"{record.owner}'s `{record.spec.name}` is still {record.state} in it."
                 )
+        release()
         self._team.remove_project(by, name)
 
     def set_member(self, by: Principal, name: str, request: MemberRequest) -> Project:

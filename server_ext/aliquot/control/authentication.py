@@ -23,6 +23,10 @@ class Authentication:
             self.refusals += 1
             raise
 
+    def principal_of(self, user: str) -> Principal:
+        """For what is done later on their behalf."""
+        return _principal(self._team.user(user), "")
+
     async def _identify(self, authorization: str | None, is_own_account: bool) -> Principal:
         if authorization is None and is_own_account:
             return _principal(self._team.user(self._team.owner), "account")

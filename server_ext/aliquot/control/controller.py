@@ -34,6 +34,7 @@ from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
 from aliquot.control.submissions import Submissions
 from aliquot.control.team import Team
+from aliquot.control.vfolders.parts import Vfolders
 from aliquot.db.database import Database
 from aliquot.db.records import SessionRecord
 from aliquot.db.store import Store
@@ -69,6 +70,10 @@ class Controller:
         self._secrets.keep_only(sessions.live)
         sessions.observe(self._erase_secrets_once_ended)
         self.files = SessionFiles(home.state, config.controller.workdir_limit)
+        principal_of = self.authentication.principal_of
+        self.vfolders = vfolders = Vfolders(
+            home, sessions, inventory, team, self.identities, self.audit, principal_of
+        )
         self.members = Members(sessions, inventory)
         self.outputs = Outputs(inventory, self.files)
         self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team)
@@ -82,6 +87,7 @@ class Controller:
             self.audit,
             self._secrets,
             self.files,
+            vfolders.mounts,
         )
         self._backstop = Backstop(sessions, inventory, monitor)
         self.meter = Meter(sessions, monitor)
@@ -91,7 +97,9 @@ class Controller:
         )
         self._leases = Leases(sessions, self.reclaimer.outwait_cell)
         self._enrolment = Enrolment(sessions, inventory)
-        self._runner = Runner(sessions, inventory, monitor, self._secrets, self.files, tokens)
+        self._runner = Runner(
+            sessions, inventory, monitor, self._secrets, self.files, tokens, vfolders
+        )
 
     @classmethod
     @asynccontextmanager
@@ -118,6 +126,7 @@ class Controller:
                 parts.push_async_callback(self._hub.close)
             for part in (self._scheduler, self._leases, self.meter):
                 parts.callback(part.close)
+            parts.push_async_callback(self.vfolders.close)
             parts.push_async_callback(self._runner.close)
             reconciler = Reconciler(self.sessions, self.inventory, self._scheduler, self.files)
             await reconciler.catch_up()
@@ -126,6 +135,7 @@ class Controller:
                 reconciler.hold_on(),
                 monitor.run(),
                 self.reclaimer.run(),
+                self.vfolders.run(),
             ):
                 parts.callback(asyncio.create_task(work).cancel)
             yield self
@@ -215,6 +225,7 @@ class Controller:
             principal,
             session_id,
             samples,
+            self.vfolders.catalogue,
         )
         with ExitStack() as interests:
             if session_id is None:

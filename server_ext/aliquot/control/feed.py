@@ -14,6 +14,7 @@ from aliquot.control.monitor import Sample
 from aliquot.control.queues import Standing
 from aliquot.control.scheduler import Scheduler
 from aliquot.control.sessions import Sessions
+from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.db.records import HistoryRecord, SessionRecord
 from aliquot.model.node_views import NodeView
 from aliquot.model.views import (
@@ -24,6 +25,7 @@ from aliquot.model.views import (
     SessionView,
     SnapshotEvent,
     TelemetryEvent,
+    VfoldersEvent,
 )
 from aliquot.scheduling.parties import Node
 
@@ -40,6 +42,7 @@ class Listener:
         principal: Principal,
         only: str | None,
         samples: Mapping[str, Sample],
+        catalogue: Catalogue,
     ) -> None:
         """`only` narrows the stream to one session, without nodes. New `samples` are sent too."""
         self._sessions = sessions
@@ -49,6 +52,7 @@ class Listener:
         self._only = only
         self._samples = samples
         self._told_samples: dict[str, Sample] = {}
+        self._catalogue, self._told_vfolders = catalogue, catalogue.changes
         self._cursor = 0
         self._told_waits: dict[str, Standing] = {}
         self._told_nodes: dict[str, tuple[Node, NodeView]] = {}
@@ -81,6 +85,9 @@ class Listener:
                 yield node_event
             for telemetry_event in self._telemetry_events():
                 yield telemetry_event
+            if not self._only and self._told_vfolders != self._catalogue.changes:
+                self._told_vfolders = self._catalogue.changes
+                yield VfoldersEvent(type="vfolders", id=self._cursor)
             await changed.wait()
 
     def _snapshot(self) -> SnapshotEvent:

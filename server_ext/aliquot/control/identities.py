@@ -51,6 +51,14 @@ class Identities:
         why = f"The controller {cause}, so your sessions must run in containers."
         return Identity(account or UnixAccount(user.name, number, number), None, why)
 
+    def is_user(self, name: str) -> bool:
+        return name in self._team.users
+
+    def ids_of(self, name: str) -> tuple[int, int]:
+        """The uid and gid of what a user's members write."""
+        account = self.of(Principal(name, "")).in_containers
+        return (account.uid, account.gid) if account else (os.geteuid(), os.getegid())
+
     def account_of(self, user: User) -> UnixAccount | None:
         """The one that they are mapped to, by an administrator or by their name."""
         if user.unix:

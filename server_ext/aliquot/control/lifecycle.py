@@ -36,6 +36,11 @@ class Pulling:
 
 
 @dataclass(frozen=True)
+class Staging:
+    message: str
+
+
+@dataclass(frozen=True)
 class Started:
     members: tuple[MemberRecord, ...]
 
@@ -123,14 +128,27 @@ class StopOverdue:
 
 
 @dataclass(frozen=True)
+class WritingBack:
+    exit_code: int | None
+
+
+@dataclass(frozen=True)
 class Released:
     exit_code: int | None
+    unsent: str | None = None
+    """Why not all that it wrote to vfolders is stored."""
+
+
+@dataclass(frozen=True)
+class Noted:
+    notes: tuple[str, ...]
 
 
 Event = (
     Waiting
     | Placed
     | Pulling
+    | Staging
     | Started
     | Exited
     | StartTimedOut
@@ -146,11 +164,15 @@ Event = (
     | Renamed
     | StopRequested
     | StopOverdue
+    | WritingBack
     | Released
+    | Noted
 )
 
 _SIGNAL_NAMES = {128 + number: number.name for number in signal.Signals}
 _HOW_JUPYTER_ENDS_KERNELS = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+_MOST_NOTES = 20
+_AND_MORE = "There are more notes like these."
 _NOT_WORTH_RETRYING = Reason.START_FAILED, Reason.IMAGE_MISSING
 
 
@@ -175,6 +197,10 @@ def _place(record: SessionRecord, event: Placed, now: float) -> SessionRecord:
 
 def _pull(record: SessionRecord, event: Pulling, _now: float) -> SessionRecord:
     return replace(record, phase=Phase.PULLING, message=event.message)
+
+
+def _stage(record: SessionRecord, event: Staging, _now: float) -> SessionRecord:
+    return replace(record, phase=Phase.STAGING, message=event.message)
 
 
 def _run(record: SessionRecord, event: Started, _now: float) -> SessionRecord:
@@ -330,7 +356,30 @@ def _overdue(record: SessionRecord, event: StopOverdue, _now: float) -> SessionR
     return replace(record, phase=Phase.OVERDUE, message=message)
 
 
+def _write_back(record: SessionRecord, event: WritingBack, _now: float) -> SessionRecord:
+    code = event.exit_code if record.exit_code is None else record.exit_code
+    # It still holds its grant, so the attempt lasts, and is charged, until it is released.
+    return replace(record, phase=Phase.WRITING_BACK, exit_code=code, ended_at=None)
+
+
+def _with_unsent(record: SessionRecord, why: str) -> SessionRecord:
+    """It has not succeeded; and another attempt would not find what this one saved."""
+    message = "\n".join(filter(None, [record.message, why]))
+    if record.outcome in (State.SUCCEEDED, State.QUEUED) and record.reason is not Reason.NODE_LOST:
+        record = replace(record, outcome=State.FAILED, reason=Reason.WRITE_BACK_FAILED)
+    return replace(record, message=message)
+
+
+def _note(record: SessionRecord, event: Noted, _now: float) -> SessionRecord:
+    notes = tuple(dict.fromkeys((*record.spec.notes, *event.notes)))
+    if len(notes) > _MOST_NOTES:
+        notes = *notes[:_MOST_NOTES], _AND_MORE
+    return replace(record, spec=replace(record.spec, notes=notes))
+
+
 def _release(record: SessionRecord, event: Released, now: float) -> SessionRecord:
+    if event.unsent:
+        record = _with_unsent(record, event.unsent)
     assert record.outcome is not None
     if record.outcome is State.QUEUED:
         has_tried = record.reason is not Reason.INSUFFICIENT_GPU  # A displaced one never ran.
@@ -358,6 +407,7 @@ TRANSITIONS: Mapping[tuple[State, type], Callable[[SessionRecord, Any, float], S
     (State.QUEUED, Placed): _place,
     (State.QUEUED, StopRequested): _cancel,
     (State.STARTING, Pulling): _pull,
+    (State.STARTING, Staging): _stage,
     (State.STARTING, Started): _run,
     (State.STARTING, Exited): _exit,
     (State.STARTING, StartTimedOut): _time_out,
@@ -378,7 +428,9 @@ TRANSITIONS: Mapping[tuple[State, type], Callable[[SessionRecord, Any, float], S
     (State.RUNNING, StopRequested): _stop,
     (State.STOPPING, StopRequested): _stop,
     (State.STOPPING, StopOverdue): _overdue,
+    (State.STOPPING, WritingBack): _write_back,
     (State.STOPPING, Released): _release,
+    **{(state, Noted): _note for state in State},
     **{(state, Renamed): _rename for state in State if not state.ended},
 }
 
@@ -386,6 +438,7 @@ EVENT_NAMES: Mapping[type, str] = {
     Waiting: "waiting",
     Placed: "placed",
     Pulling: "pulling",
+    Staging: "staging",
     Started: "started",
     Exited: "exited",
     StartTimedOut: "start-timed-out",
@@ -401,7 +454,9 @@ EVENT_NAMES: Mapping[type, str] = {
     Renamed: "renamed",
     StopRequested: "stop-requested",
     StopOverdue: "stop-overdue",
+    WritingBack: "writing-back",
     Released: "released",
+    Noted: "noted",
 }
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 
 from aliquot.control.secret_files import Secrets
 from aliquot.db.records import MemberRecord, SessionRecord
@@ -11,6 +12,7 @@ from aliquot.model.config import PoolConfig
 from aliquot.model.quantities import WHOLE
 from aliquot.model.requests import CONNECTION_FILE, KERNEL_PORTS
 from aliquot.model.states import Kind
+from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE
 
 _RENDEZVOUS_PORT = "master"
 _CONNECTION_FILE_NAME = "kernel.json"
@@ -102,6 +104,8 @@ def _facts(record: SessionRecord, rank: int, ref: MemberRef, prepared: Prepared)
         "ALIQUOT_CLUSTER_IDX": str(number),
         "ALIQUOT_HOSTFILE": f"{prepared.files_folder}/{_HOSTFILE_NAME}",
         "ALIQUOT_URL": prepared.controller_url,
+        FOLDER_VARIABLE: prepared.vfolders_folder,
+        MOUNTS_VARIABLE: json.dumps(list(map(asdict, record.spec.mounts))),
         "ALIQUOT_GPU_INDEXES": ",".join(str(gpu.index) for gpu in gpus),
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus if gpu.accelerator == "nvidia"),
     }

@@ -24,6 +24,7 @@ from aliquot.control.pools import stop_grace
 from aliquot.control.secret_files import SecretFiles
 from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
+from aliquot.control.vfolders.parts import Vfolders
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import (
     Cause,
@@ -42,6 +43,7 @@ log = logging.getLogger("aliquot")
 
 T = TypeVar("T")
 Step = Callable[[SessionRecord], Awaitable[Event]]
+Report = Callable[[Callable[[str], Event], str], None]
 
 _DISPLACED_PAUSE = 0.1
 _RESTART_WINDOW = 30
@@ -61,7 +63,9 @@ class Runner:
         secrets: SecretFiles,
         files: SessionFiles,
         tokens: MemberTokens,
+        vfolders: Vfolders,
     ) -> None:
+        self._staging, self._syncing = vfolders.staging, vfolders.syncing
         self._sessions, self._tokens = sessions, tokens
         self._inventory = inventory
         self._monitor = monitor
@@ -76,6 +80,7 @@ class Runner:
             (State.RUNNING, Phase.EXITED): self._await_restart,
             (State.STOPPING, None): self._stop_in_time,
             (State.STOPPING, Phase.OVERDUE): self._stop,
+            (State.STOPPING, Phase.WRITING_BACK): self._release,
         }
         sessions.observe(self._follow)
 
@@ -89,7 +94,7 @@ class Runner:
 
     def _follow(self, record: SessionRecord) -> None:
         grace = stop_grace(record, self._inventory)  # A stop cuts a preemption's grace short.
-        phase = None if record.phase is Phase.PULLING else record.phase
+        phase = None if record.phase in (Phase.PULLING, Phase.STAGING) else record.phase
         key = (record.attempt, record.run, record.state, phase, grace)
         current_key, task = self._tasks.get(record.id, (None, None))
         if key == current_key:
@@ -152,24 +157,22 @@ class Runner:
         )
         return lifecycle.Started(tuple(started))
 
-    def _reporter(self, record: SessionRecord, deadline: asyncio.Timeout) -> Callable[[str], None]:
-        """A pull may take as long as it goes on. Its reports go into the history, so are sparse."""
+    def _reporter(self, record: SessionRecord, deadline: asyncio.Timeout) -> Report:
+        """A pull or a copy may take as long as it goes on. Reports are stored, so are sparse."""
         loop = asyncio.get_running_loop()
         began = due = loop.time()
 
-        def report(message: str) -> None:
+        def report(event: Callable[[str], Event], message: str) -> None:
             nonlocal due
             if self._sessions.get(record.id).state is State.STARTING and not deadline.expired():
                 deadline.reschedule(loop.time() + self._settings.start_timeout)
                 if loop.time() >= due:
                     due = loop.time() + max(1, (loop.time() - began) / 10)
-                    self._sessions.apply(record.id, lifecycle.Pulling(message))
+                    self._sessions.apply(record.id, event(message))
 
         return report
 
-    async def _launch(
-        self, record: SessionRecord, progress: Callable[[str], None]
-    ) -> list[MemberStatus]:
+    async def _launch(self, record: SessionRecord, report: Report) -> list[MemberStatus]:
         engine, refs = self._locate(record)
         secrets = self._secrets.load(record.id)
         if secrets is None:
@@ -178,9 +181,12 @@ class Runner:
         pool, now = self._inventory.settings_of(record), time.time()
         bundle = self._files.bundle(record.spec.bundle) if record.spec.bundle else None
         earlier = partial(self._files.latest_outputs, record.id, record.attempt - 1)
+        plans = (self._staging.plan(record, member) for member in record.members)
+        mounts = await _all_or_none(dict(zip(refs, plans, strict=True)))
         specs = [
             replace(
                 spec,
+                mounts=mounts[refs.index(spec.ref)],
                 bundle=bundle,
                 earlier_outputs=earlier(spec.ref.host),
                 # As a rule the first rank saves a checkpoint, and every rank loads it.
@@ -190,7 +196,9 @@ class Runner:
                 record, refs, prepared, secrets, self._tokens.issue, engine.capabilities, pool, now
             )
         ]
-        await _all_or_none({spec.ref: engine.ready(spec, progress) for spec in specs})
+        pulling, staging = partial(report, lifecycle.Pulling), partial(report, lifecycle.Staging)
+        await _all_or_none({spec.ref: engine.ready(spec, pulling) for spec in specs})
+        await _all_or_none({ref: self._staging.fill(ref, staging) for ref in refs})
         return await _all_or_none({spec.ref: engine.start(spec) for spec in specs})
 
     async def _until_listening(self, record: SessionRecord, status: MemberStatus) -> MemberStatus:
@@ -257,7 +265,13 @@ class Runner:
         status, *_ = await asyncio.gather(*(engine.stop(ref, grace) for ref in refs))
         await _all_or_none({ref: self._files.keep_outputs(engine, ref) for ref in refs})
         await engine.teardown(refs)
-        return lifecycle.Released(status.ending.exit_code if status and status.ending else None)
+        exit_code = status.ending.exit_code if status and status.ending else None
+        if self._syncing.must_write_back(record):
+            return lifecycle.WritingBack(exit_code)
+        return await self._release(record, exit_code)
+
+    async def _release(self, record: SessionRecord, exit_code: int | None = None) -> Event:
+        return lifecycle.Released(exit_code, await self._syncing.finish(record))
 
 
 async def _all_or_none(works: Mapping[MemberRef, Coroutine[None, None, T]]) -> list[T]:

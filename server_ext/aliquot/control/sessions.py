@@ -36,7 +36,7 @@ class Sessions:
         return self._changed
 
     def observe(self, observer: Observer) -> None:
-        """Call `observer` with each unfinished session now, and with each committed change."""
+        """Call `observer` with each unfinished session now, and with each change up to its end."""
         self._observers.append(observer)
         for record in list(self._live.values()):
             observer(record)
@@ -119,13 +119,14 @@ class Sessions:
         return self.store.history(after=after, limit=_RECENT_HISTORY)
 
     def _committed(self, record: SessionRecord, entry: HistoryRecord) -> None:
+        is_observed = record.id in self._live or not record.state.ended
         if record.state.ended:
-            del self._live[record.id]
+            self._live.pop(record.id, None)
         else:
             self._live[record.id] = record
         self._recent.append(entry)
         self.last_id = entry.id
-        for observer in self._observers:
+        for observer in self._observers if is_observed else ():
             observer(record)
         self.wake_listeners()
 

@@ -5,6 +5,7 @@ import secrets
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from aliquot.control import admission, views
@@ -19,14 +20,20 @@ from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
 from aliquot.control.team import Team
 from aliquot.control.terms import Terms
+from aliquot.control.vfolders.mounts import Mounts
 from aliquot.db.records import SessionRecord
 from aliquot.model.errors import Conflict, Forbidden, NotFound, quoted
 from aliquot.model.requests import ArrayRequest, Demand, PreviewRequest, SessionRequest
 from aliquot.model.resources import Resource
 from aliquot.model.spec import SessionSpec
 from aliquot.model.states import State
+from aliquot.model.vfolders import Mount
 from aliquot.model.views import Preview
 from aliquot.scheduling.quotas import Party, parties_of
+
+
+def _names(mounts: Iterable[Mount]) -> str:
+    return ", ".join(mount.names[0] for mount in mounts)
 
 
 class Submissions:
@@ -41,7 +48,9 @@ class Submissions:
         audit: Audit,
         secret_files: SecretFiles,
         files: SessionFiles,
+        mounts: Mounts,
     ) -> None:
+        self._mounts = mounts
         self._sessions, self._inventory = sessions, inventory
         self._monitor, self._scheduler = monitor, scheduler
         self._team, self._identities, self._audit = team, identities, audit
@@ -59,6 +68,8 @@ class Submissions:
             specs = admission.array_of(spec, request, secrets.token_hex(6))
         if Resource.GPU in spec.resources.kinds:
             await self._monitor.refresh_devices()
+        if not (request.after or request.start_at):  # Or a sub-folder may yet be made.
+            await self._mounts.look_ahead(principal, request.mounts)
 
         # No await from here on, so nothing can change between the checks and the commit.
         if request.idempotency_key and (
@@ -69,6 +80,9 @@ class Submissions:
             raise Forbidden("Your user or your project has just been changed. Try again.")
         if terms.quotas:
             terms.check_queue(self._waiting(), len(specs))
+        mounts, notes = self._mounts.admit(principal, request.mounts)
+        specs = [replace(each, mounts=mounts, notes=(*each.notes, *notes)) for each in specs]
+        detail = {"project": spec.project} | ({"mounts": _names(mounts)} if mounts else {})
         now, keys = time.time(), [request.idempotency_key, *[None] * (len(specs) - 1)]
         records = [
             SessionRecord(secrets.token_hex(6), principal.name, each, key, now)
@@ -79,7 +93,7 @@ class Submissions:
             self._secrets.save([record.id for record in records], hidden)
             self._sessions.add(
                 records,
-                lambda: self._audit.record(principal, "submit", target, project=spec.project),
+                lambda: self._audit.record(principal, "submit", target, True, **detail),
             )
         except BaseException:
             for record in records:

@@ -11,11 +11,17 @@ from aliquot.model.config import PoolConfig
 from aliquot.model.quantities import WHOLE, format_thousandths
 from aliquot.model.resources import Grant, Layout, Resources
 from aliquot.model.states import Phase, Reason, State
+from aliquot.model.vfolders import Mount
 from aliquot.scheduling.gangs import Seat
 from aliquot.scheduling.plan import Start
 from aliquot.scheduling.wording import listed
 
-_OVERDUE = "It keeps its grant until its processes are known to be gone, and its outputs are safe."
+_DELAYS = {
+    Phase.OVERDUE: (
+        "It keeps its grant until its processes are known to be gone, and its outputs are safe."
+    ),
+    Phase.WRITING_BACK: "It is writing back to its vfolders.",
+}
 _IDLE = "It is idle. Unless you keep it or use it, it will be stopped and lose its variables"
 _IF_NEEDED = ", if that lets someone else start"
 
@@ -29,7 +35,7 @@ _LEFT_EMPTY: dict[str, Any] = {
     "outline": True,
     "has_copy": False,
     **dict.fromkeys(("message", "exit_code", "image", "environment", "workdir", "kernel_id")),
-    **dict.fromkeys(("command", "secrets", "after", "notes"), ()),
+    **dict.fromkeys(("command", "secrets", "after", "notes", "mounts"), ()),
     "labels": {},
     "env": {},
 }
@@ -45,8 +51,8 @@ def session_view(
     spec = record.spec
     wait = wait if record.state is State.QUEUED else None
     message = wait.why.message if wait else record.message
-    if record.phase is Phase.OVERDUE:
-        message = f"{message or ''} {_OVERDUE}".strip()
+    if record.phase in _DELAYS:
+        message = f"{message or ''} {_DELAYS[record.phase]}".strip()
     reason = wait.why.reason if wait else record.reason
     if record.idle and not reason:
         reason, message = Reason.IDLE, _IDLE + _IF_NEEDED * (pool.idle_reclaim != "always") + "."
@@ -77,6 +83,7 @@ def session_view(
         environment=spec.environment,
         workdir=spec.workdir,
         has_copy=spec.bundle is not None,
+        mounts=list(map(_mount_view, spec.mounts)),
         env=spec.env,
         secrets=list(spec.secret_names),
         time_limit=spec.time_limit,
@@ -111,6 +118,16 @@ def _idle_view(idle: IdleWarning, pool: PoolConfig) -> views.IdleView:
         warned_at=as_time(idle.warned_at),
         seen_at=as_time(idle.seen_at) if idle.seen_at else None,
         stops_after=as_time(stops_after(idle, pool)),
+    )
+
+
+def _mount_view(mount: Mount) -> views.MountView:
+    return views.MountView(
+        vfolder=mount.names[0],
+        path=mount.path,
+        place=mount.place,
+        read_only=mount.read_only,
+        automatic=mount.automatic,
     )
 
 

@@ -65,6 +65,13 @@ class Database:
             elif self._connection.in_transaction():  # Its commit has failed.
                 self._connection.rollback()
 
+    def save(self, key: sa.Column[Any], row: Row) -> None:
+        """Add the row, or replace the one that has its key."""
+        with self.transaction() as connection:
+            update = sa.update(key.table).where(key == row[key.name])
+            if not connection.execute(update, row).rowcount:
+                connection.execute(sa.insert(key.table), row)
+
     def rows(self, query: sa.Executable) -> list[Row]:
         with self.transaction() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]

@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -13,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 """The newest migration."""
 
 metadata = MetaData(
@@ -170,4 +171,25 @@ audit = Table(
     Column("allowed", Boolean, nullable=False),
     Column("detail", JSON, nullable=False),
     sqlite_autoincrement=True,
+)
+
+vfolders = Table(
+    "vfolders",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("creator", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("volume", Text),
+    Column("source", Text),
+    Column("is_writable", Boolean, nullable=False),
+    Column("quota", BigInteger),
+    Column("state", Text, nullable=False),
+    Column("trashed_at", Double),
+    Column("shares", JSON, nullable=False),
+    Column("former_names", JSON, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("files", BigInteger, nullable=False),
+    Column("measured_at", Double),
 )

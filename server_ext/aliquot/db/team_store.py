@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import asdict
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -18,6 +17,7 @@ _USER, _PROJECT = TypeAdapter(User), TypeAdapter(Project)
 class TeamStore:
     def __init__(self, database: Database) -> None:
         self.transaction, self._rows = database.transaction, database.rows
+        self._save = database.save
 
     def users(self) -> list[User]:
         projects: dict[str, dict[str, Row]] = defaultdict(dict)
@@ -68,9 +68,3 @@ class TeamStore:
         if before is not None:
             query = query.where(columns.id < before)
         return [AuditRecord(**row) for row in reversed(self._rows(query))]
-
-    def _save(self, key: sa.Column[Any], row: Row) -> None:
-        with self.transaction() as connection:
-            update = sa.update(key.table).where(key == row[key.name])
-            if not connection.execute(update, row).rowcount:
-                connection.execute(sa.insert(key.table), row)

@@ -7,6 +7,7 @@ the controller's memory or on its disk is assumed to be visible to a member.
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -21,6 +22,7 @@ from aliquot.model.requests import TerminalSize
 from aliquot.model.resources import Grant, Limit
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
+from aliquot.storage.tree import Entry
 
 
 class EngineError(Conflict):
@@ -93,6 +95,21 @@ class Prepared:
     """The route back to the controller."""
     hostname: str
     """By which the session's other members reach it."""
+    vfolders_folder: str
+    """Where `MemberSpec.mounts` appear."""
+
+
+@dataclass(frozen=True)
+class MountSpec:
+    place: str
+    """Below `Prepared.vfolders_folder`."""
+    read_only: bool
+    root: str | None
+    """A folder that the node has. None is the member's copy with this mount's number."""
+    path: str = ""
+    """The part of `root` to mount. Others may write there, so it must be reached by no link."""
+    at_home: bool = False
+    """It also appears in the member's home, if that is the member's own."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +154,7 @@ class MemberSpec:
     """A folder whose files go on top of those, and are its outputs again."""
     leaders_outputs: Path | None = None
     """A folder whose files go in between, and are not."""
+    mounts: tuple[MountSpec, ...] = ()
 
 
 class Cause(StrEnum):
@@ -233,8 +251,56 @@ class Exec(Protocol):
         """Hang up on the command, if it still runs."""
 
 
+@dataclass(frozen=True)
+class CopyRef:
+    member: MemberRef
+    number: int
+    """Of its mount."""
+    is_durable: bool
+    """It must survive a power cut, or the damage would pass for the member's work."""
+
+
+class Opened(NamedTuple):
+    entry: Entry
+    is_being_written: bool
+    """Some process has it open for writing."""
+    content: AsyncIterable[bytes]
+    """It fails with `CHANGED` at its end, unless it was all of one version."""
+
+
+CHANGED = "changed"
+"""The code of an `EngineError`: the member has changed that path meanwhile."""
+COPY_MISSING = "copy-missing"
+
+
+class Copies(Protocol):
+    """Members' copies of vfolders, on their nodes. They outlast `teardown`. No link is followed."""
+
+    async def make(self, copy: CopyRef) -> None:
+        """Or empty it. Its member has not started."""
+
+    async def scan(self, copy: CopyRef, is_last: bool) -> Sequence[Entry]:
+        """A folder comes before what it has. The last one fails until the member is torn down."""
+
+    def open(self, copy: CopyRef, path: str) -> AbstractAsyncContextManager[Opened]: ...
+
+    async def write(
+        self, copy: CopyRef, like: Entry, replaced: str | None, content: AsyncIterable[bytes]
+    ) -> Entry:
+        """A file, a link or a folder, in place of that version or of nothing."""
+
+    async def remove(self, copy: CopyRef, path: str, version: str) -> None:
+        """That version, or an empty folder."""
+
+    async def discard(self, member: MemberRef) -> None:
+        """All that it has."""
+
+
 class Engine(Protocol):
     capabilities: Capabilities
+
+    @property
+    def copies(self) -> Copies: ...
 
     async def probe(self) -> Mapping[str, Topology]:
         """The engine's nodes, by name."""

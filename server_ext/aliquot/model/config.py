@@ -1,5 +1,6 @@
 """`aliquot.toml`."""
 
+import re
 import socket
 import tomllib
 from decimal import Decimal
@@ -7,7 +8,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from aliquot.model import periods
 from aliquot.model.errors import InvalidInput, suggestion
@@ -28,6 +29,7 @@ from aliquot.model.resources import NumaPolicy
 from aliquot.model.team_requests import QuotaChange
 from aliquot.model.text import hidden_character_hint, read_text
 from aliquot.model.validation import Input, validated
+from aliquot.model.vfolders import LOCAL_VOLUME
 
 
 class ControllerConfig(Input):
@@ -183,6 +185,34 @@ class NodeConfig(Input):
         return self
 
 
+class VolumeConfig(Input):
+    url: Text = Field(min_length=1)
+    """An absolute path, or an fsspec URL."""
+    options: dict[Name, JsonValue] = Field(default={}, repr=False)
+    seen_by: tuple[Identifier, ...] = ()
+    """Other machines' nodes that have its folder, at the same path."""
+    owner_quota: Bytes | None = Field(default=None, gt=0)
+    """For all the vfolders that one user or project has on it."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        is_folder = self.url.startswith(("/", "~", "file:///"))
+        if not (is_folder or re.match(r"(?!file:|local:)\w[\w+-]*://.", self.url)):
+            raise ValueError("url must be an absolute path, or like s3://bucket/prefix.")
+        if is_folder and self.options:
+            raise ValueError("a folder takes no options.")
+        if self.seen_by and not is_folder:
+            raise ValueError("seen_by is for a folder, such as a NAS's. Leave it out.")
+        return self
+
+
+class StorageConfig(Input):
+    default_volume: Identifier = LOCAL_VOLUME
+    write_back_interval: Seconds = 60
+    write_back_timeout: Seconds = 5 * 60
+    trash_period: Seconds = 30 * 86400
+
+
 class ImageConfig(Input):
     """An entry of the sidebar's catalogue."""
 
@@ -206,6 +236,15 @@ class Config(Input):
     hub: HubConfig | None = None
     pools: dict[Identifier, PoolConfig] = {}
     nodes: dict[Identifier, NodeConfig] = {}
+    storage: StorageConfig = StorageConfig()
+    volumes: dict[Identifier, VolumeConfig] = {}
+
+    @model_validator(mode="after")
+    def _has_its_default_volume(self) -> Self:
+        if (name := self.storage.default_volume) not in (known := {LOCAL_VOLUME, *self.volumes}):
+            hint = suggestion(name, known)
+            raise ValueError(f"storage.default_volume: there is no volume {name!r}. {hint}")
+        return self
 
     @model_validator(mode="after")
     def _nodes_name_known_pools(self) -> Self:
@@ -232,7 +271,9 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
         raise InvalidInput(f"{path} is not valid TOML: {error}.{hint}") from None
     config = validated(Config, data, source=str(path))
     this_machine = {socket.gethostname().split(".")[0] or "local": NodeConfig()}
-    nodes = _DEMO_NODES if demo else config.nodes or this_machine
     pools = {"default": PoolConfig()} | config.pools
-    database = None if demo else config.database
-    return config.model_copy(update={"nodes": nodes, "pools": pools, "database": database})
+    filled: dict[str, object] = {"nodes": config.nodes or this_machine, "pools": pools}
+    if demo:  # It must touch nothing that is real.
+        storage = config.storage.model_copy(update={"default_volume": LOCAL_VOLUME})
+        filled |= {"nodes": _DEMO_NODES, "database": None, "volumes": {}, "storage": storage}
+    return config.model_copy(update=filled)

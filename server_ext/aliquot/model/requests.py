@@ -31,6 +31,7 @@ from aliquot.model.quantities import MiB, Note, format_size, parse_size, parse_t
 from aliquot.model.resources import Layout, Resource, Resources
 from aliquot.model.states import Kind
 from aliquot.model.validation import Input
+from aliquot.model.vfolders import parse_mount
 
 MAX_ARRAY = 1000
 ARRAY_INDEX = "{array_index}"
@@ -69,6 +70,15 @@ def _fits_in_a_process(text: str) -> str:
     return text
 
 
+def _names_a_vfolder(text: str) -> str:
+    parse_mount(text)
+    return text
+
+
+Mounts = Annotated[
+    tuple[Annotated[Text, Field(max_length=1024), AfterValidator(_names_a_vfolder)], ...],
+    Field(max_length=64),
+]
 Argument = Annotated[Text, AfterValidator(_fits_in_a_process)]
 Variables = dict[Annotated[Text, AfterValidator(_settable)], Argument]
 BundleId = Annotated[str, Field(pattern="^[0-9a-f]{0,32}$")]
@@ -212,6 +222,8 @@ class SessionRequest(Demand):
     environment: Text | None = None
     """A conda environment's name, or the folder of a virtual or conda environment."""
     workdir: Text | None = None
+    mounts: Mounts = ()
+    """Vfolders, each like `NAME[/sub][:ro]`. They appear under `ALIQUOT_VFOLDERS`."""
     env: Variables = {}
     """Variables that anyone who sees the session can read."""
     secrets: Variables = Field(default={}, repr=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from aliquot.model.resources import Layout, Resources
 from aliquot.model.states import Kind
 from aliquot.model.team import UnixAccount
+from aliquot.model.vfolders import Mount
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class SessionSpec:
     retries: int
     kernel: KernelSpec | None
     notes: tuple[str, ...]
-    """How the request was rounded."""
+    """What its owner should know, such as how the request was rounded."""
     layout: Layout = field(default_factory=Layout)
     priority: int = 0
     preemptible: bool = False
@@ -54,3 +55,4 @@ class SessionSpec:
     """Of the roles that have their own."""
     account: UnixAccount | None = None
     """What its members run as, if not the controller's own account."""
+    mounts: tuple[Mount, ...] = ()

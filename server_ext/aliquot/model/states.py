@@ -31,11 +31,15 @@ class Phase(StrEnum):
 
     PULLING = "pulling"
     """A starting session's image is being fetched. Its message says how far that is."""
+    STAGING = "staging"
+    """Its vfolders are being copied to its nodes. Likewise."""
     EXITED = "exited"
     """A running kernel's process has ended. It keeps its grant while Jupyter may restart it."""
     RESTARTING = "restarting"
     OVERDUE = "overdue"
     """A stopping session's processes outlast SIGKILL, or its engine does not answer."""
+    WRITING_BACK = "writing-back"
+    """Its processes are gone, and what they wrote to copies of vfolders is being sent."""
 
 
 class Reason(StrEnum):
@@ -64,6 +68,8 @@ class Reason(StrEnum):
     START_TIMEOUT = "start-timeout"
     IMAGE_MISSING = "image-missing"
     PULL_FAILED = "pull-failed"
+    MOUNT_FAILED = "mount-failed"
+    WRITE_BACK_FAILED = "write-back-failed"
     DISK_FULL = "disk-full"
     OOM = "oom"
     TIME_LIMIT = "time-limit"

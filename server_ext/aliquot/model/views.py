@@ -90,6 +90,17 @@ class MemberView(View):
     limits: dict[str, LimitView]
 
 
+class MountView(View):
+    vfolder: str
+    """Its full name when the session was submitted."""
+    path: str
+    """The part of it that is mounted."""
+    place: str
+    """Where that appears, below `ALIQUOT_VFOLDERS`."""
+    read_only: bool
+    automatic: bool
+
+
 class SessionView(View):
     id: str
     outline: bool
@@ -121,6 +132,7 @@ class SessionView(View):
     workdir: str | None
     has_copy: bool
     """Its members work in copies of `workdir`, and what they write there are its outputs."""
+    mounts: list[MountView]
     env: dict[str, str]
     secrets: list[str]
     """Names only."""
@@ -238,8 +250,15 @@ class TelemetryEvent(View):
     telemetry: NodeTelemetry
 
 
+class VfoldersEvent(View):
+    """Some vfolder has changed, so ask for the list again. It is never replayed."""
+
+    type: Literal["vfolders"]
+    id: int
+
+
 Event = Annotated[
-    SnapshotEvent | SessionEvent | NodeEvent | NodeRemovedEvent | TelemetryEvent,
+    SnapshotEvent | SessionEvent | NodeEvent | NodeRemovedEvent | TelemetryEvent | VfoldersEvent,
     Field(discriminator="type"),
 ]
 

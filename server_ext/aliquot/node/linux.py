@@ -13,6 +13,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261}
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}
 _MPOL_PREFERRED, _MPOL_INTERLEAVE, _MPOL_PREFERRED_MANY = 1, 3, 5
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 0x20, 0x1000, 0x4000, 0x80000
+_LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 _BITS_PER_WORD = 8 * ctypes.sizeof(ctypes.c_ulong)
 
 
@@ -42,6 +45,29 @@ def take_file_rights(uid: int, gid: int, groups: Sequence[int]) -> None:
         change(wanted)
         if change(-1) != wanted:  # They report no errors, only what was in force.
             raise PermissionError(0, "the controller may not act as another account")
+
+
+def enter_mount_namespace() -> None:
+    """It follows the machine's mounts, and keeps its own to itself. Our ids stay as they are."""
+    uid, gid = os.geteuid(), os.getegid()
+    _checked(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWUSER * bool(uid)))
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in maps.items() if uid else ():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+    _mount("none", "/", _MS_REC | _MS_SLAVE)
+
+
+def bind(source: str, target: str, *, read_only: bool) -> None:
+    _mount(source, target, _MS_BIND | _MS_REC)
+    if read_only:
+        kept = os.statvfs(target).f_flag & _LOCKED_FLAGS  # A user namespace may not drop these.
+        _mount("none", target, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
+
+
+def _mount(source: str, target: str, flags: int) -> None:
+    paths = os.fsencode(source), os.fsencode(target)
+    _checked(_libc.mount(*paths, None, ctypes.c_ulong(flags), None))
 
 
 def set_memory_policy(nodes: list[int], interleave: bool) -> None:

@@ -24,7 +24,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from aliquot.node import linux, memory_limit, status_file
+from aliquot.node import linux, memory_limit, mounts, status_file
 from aliquot.node.launch import LaunchError, confine, launch
 from aliquot.node.log_files import STDERR, STDOUT, LogWriter
 
@@ -79,7 +79,7 @@ class Supervisor:
             # It stays open, and so locked, while we live. By our id others know whose use is ours.
             with suppress(OSError):
                 os.write(job["claim"], f"{os.getpid()}\n".encode())
-        limits = confine(job)
+        limits = confine(job) | mounts.arrange(job)
         if self._memory:
             limits["memory"] = True, self._memory.description
             self._memory_due = time.monotonic()

@@ -14,7 +14,8 @@ from jupyter_client.kernelspec import NATIVE_KERNEL_NAME
 
 from aliquot.model.fields import Text
 from aliquot.model.quantities import WHOLE, GiB, MiB, format_thousandths
-from aliquot.model.requests import Size
+from aliquot.model.requests import Mounts, Size
+from aliquot.model.vfolders import parse_mount
 from aliquot.notebook.wrapped import Wrapped
 
 _KEPT = 24
@@ -41,6 +42,7 @@ class KernelConfig(Size):
 
     kernel: Text | None = None
     """The kernelspec to wrap; by default `python3`."""
+    mounts: Mounts = ()
     environment: Text | None = None
     """A conda or virtual environment to activate, and to take that kernelspec from."""
 
@@ -65,6 +67,7 @@ def _settings(config: KernelConfig, wrapped: Wrapped) -> dict[str, Any]:
         "pool": config.pool,
         "selector": dict(sorted(config.selector.items())),
         "image": config.image,
+        "mounts": list(config.mounts),
         "priority": config.priority,
         "time_limit": config.time_limit,
         "kernel": wrapped.kernel != NATIVE_KERNEL_NAME and wrapped.kernel,
@@ -87,6 +90,8 @@ def render(config: KernelConfig, wrapped: Wrapped) -> tuple[str, dict[str, str]]
     settings, asked = _settings(config, wrapped), config.resources()
     inside = f" in {config.image.rpartition('/')[2]}" if config.image else ""
     inside += f" for {config.project}" if config.project else ""
+    names = (parse_mount(each).reference.rpartition("+")[2] for each in config.mounts)
+    inside += f" with {', '.join(dict.fromkeys(names))}" if config.mounts else ""
     provisioner = {"provisioner_name": "aliquot", "config": settings}
     spec = {
         "argv": _REFUSAL,

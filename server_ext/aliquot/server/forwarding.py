@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from typing import Any
 
 from jupyter_core.utils import ensure_async
@@ -13,6 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from aliquot.model.errors import Forbidden, NotFound
+from aliquot.model.vfolder_requests import MAX_PIECE
 from aliquot.model.views import API_PATH
 from aliquot.server.attachment import Attachment
 from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
@@ -20,6 +22,8 @@ from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
 AUTH_RESOURCE = "aliquot"
 """The resource that Jupyter's authorizer is asked about."""
 
+_PASSED = "Content-Type", "Content-Length", "Content-Disposition", "Allow", "WWW-Authenticate"
+_JUPYTERS_OWN = "token=", "_xsrf="
 _READING_SOCKETS = ("events", "output")
 
 
@@ -44,8 +48,10 @@ class Forwarder(JsonErrors, JupyterHandler):
         path = self.request.path.removeprefix(self.base_url).removeprefix(API_PATH)
         if ".." in path.split("/"):  # It would lead out of the API, on the controller's server.
             raise NotFound("There is no such route. See openapi.json.")
-        # Jupyter's browser client puts its token here; it is no business of the controller's.
-        query = [part for part in self.request.query.split("&") if not part.startswith("token=")]
+        # Jupyter's browser client puts its tokens here; they are no business of the controller's.
+        query = [
+            part for part in self.request.query.split("&") if not part.startswith(_JUPYTERS_OWN)
+        ]
         return f"{path}?{'&'.join(query)}".removesuffix("?")
 
     def check_xsrf_cookie(self) -> None:
@@ -63,6 +69,9 @@ class Forwarder(JsonErrors, JupyterHandler):
 
 
 class RequestForwarder(BoundedBody, Forwarder):
+    body_limit = MAX_PIECE
+    _forwarding: "asyncio.Task[None] | None" = None
+
     async def prepare(self) -> None:  # type: ignore[override]
         await super().prepare()
         await self.authenticate("read" if self.request.method == "GET" else "execute")
@@ -71,12 +80,19 @@ class RequestForwarder(BoundedBody, Forwarder):
     @allow_unauthenticated
     async def forward(self) -> None:
         method = self.request.method or "GET"
-        reply = await self.attachment.shared.send(method, self.target, self.body, self.credentials)
-        self.set_status(reply.status_code)
-        for name in ("Content-Type", "Allow", "WWW-Authenticate"):
-            if name in reply.headers:
-                self.set_header(name, reply.headers[name])
-        await self.finish(reply.content or None)
+        sending = self.attachment.shared.stream(method, self.target, self.body, self.credentials)
+        self._forwarding = asyncio.current_task()
+        with suppress(asyncio.CancelledError):
+            async with sending as (reply, pieces):
+                self.set_status(reply.status_code)
+                passed = {name: reply.headers[name] for name in _PASSED if name in reply.headers}
+                await self.send_all(pieces, passed)
+
+    def on_connection_close(self) -> None:
+        """A copy may take any time, so it is the client that decides how long to wait."""
+        super().on_connection_close()
+        if self._forwarding:
+            self._forwarding.cancel()
 
     get = post = put = patch = delete = forward
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from contextlib import aclosing
 from http import HTTPStatus
 from types import TracebackType
 from typing import Any
 
 from tornado import web, websocket
+from tornado.iostream import StreamClosedError
 
 from aliquot.model.errors import AliquotError, TooLarge, error_for
 from aliquot.model.quantities import format_size
@@ -17,6 +19,11 @@ log = logging.getLogger("aliquot")
 
 # A client sees our answer only once it has finished sending, so read on for a while.
 _DISCARDED_BYTES = 64 * MAX_REQUEST_BYTES
+_NEVER_A_PAGE = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "Cache-Control": "no-store",
+}
 _INBOX_SIZE = 16
 _PROBE_INTERVAL = 1
 
@@ -53,8 +60,9 @@ class JsonErrors(web.RequestHandler):
 class BoundedBody(JsonErrors):
     """Never holds more of a request than the limit."""
 
+    body_limit = MAX_REQUEST_BYTES
     _received = 0
-    _body = b""
+    _body: bytearray | None = None
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         # Tornado hangs up, unannounced, on a request that is answered before it was read.
@@ -64,25 +72,43 @@ class BoundedBody(JsonErrors):
     def refuse_huge_body(self) -> None:
         declared = self.request.headers.get("Content-Length", "")
         if declared.isdigit() and int(declared[:20]) > _DISCARDED_BYTES:
-            raise _too_large()
+            raise self._too_large()
 
     def data_received(self, chunk: bytes) -> None:
         self._received += len(chunk)
-        if self._received <= MAX_REQUEST_BYTES:
+        if self._received <= self.body_limit:
+            self._body = self._body or bytearray()
             self._body += chunk
 
     @property
     def body(self) -> bytes:
-        if self._received > MAX_REQUEST_BYTES:
-            raise _too_large()
-        return self._body
+        """It can be had once: a handler outlives its request, until the collector comes."""
+        if self._received > self.body_limit:
+            raise self._too_large()
+        body, self._body = self._body, None
+        return bytes(body or b"")
 
+    async def send_all(
+        self, pieces: AsyncGenerator[bytes, None], headers: Mapping[str, str]
+    ) -> None:
+        """As fast as the client reads. Once begun, only hanging up can say that it failed."""
+        async with aclosing(pieces):
+            piece = await anext(pieces, None)
+            for name, value in {**headers, **_NEVER_A_PAGE}.items():
+                self.set_header(name, value)
+            try:
+                while piece is not None:
+                    self.write(piece)
+                    await self.flush()
+                    piece = await anext(pieces, None)
+            except (AliquotError, StreamClosedError):
+                self.detach().close()
 
-def _too_large() -> TooLarge:
-    return TooLarge(
-        f"The request is over {format_size(MAX_REQUEST_BYTES)}. "
-        "Put long arguments and variables in a file, and pass its path."
-    )
+    def _too_large(self) -> TooLarge:
+        return TooLarge(
+            f"The request is over {format_size(self.body_limit)}. Put long arguments and "
+            "variables in a file, and send a file in pieces."
+        )
 
 
 class Conversation(JsonErrors, websocket.WebSocketHandler):

@@ -15,7 +15,7 @@ from aliquot.client.options import session_request
 from aliquot.client.working_copy import WorkingCopy
 from aliquot.model.errors import InvalidInput, Unauthenticated
 from aliquot.model.fields import Text
-from aliquot.model.requests import Demand
+from aliquot.model.requests import Demand, Mounts
 from aliquot.model.validation import validated_json
 from aliquot.server.forwarding import authorize
 from aliquot.server.replies import BoundedBody
@@ -33,6 +33,7 @@ class SidebarHandler(BoundedBody, JupyterHandler):
 class _Job(Demand):
     command: Text
     """Split into words as a shell would, and given to none."""
+    mounts: Mounts = ()
     folder: Text = ""
     """As the file browser names it."""
 

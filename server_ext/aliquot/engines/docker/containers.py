@@ -1,10 +1,11 @@
 """The settings of containers, in the words of Docker's API. No I/O."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from aliquot.engines.copies import COPIES
 from aliquot.engines.docker import layout, runtime
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Daemon
 from aliquot.engines.docker.helper.host import DEV, Facts
@@ -164,7 +165,11 @@ def member(installation: str, spec: MemberSpec, place: Place) -> Settings:
         "Runtime": spec.runtime or "",
         "Mounts": [
             _mount(place.volumes.runtime, runtime.ROOT, read_only=True),
-            *(_mount(f"{folder}/{part}".rstrip("/"), target) for target, part in own.items()),
+            *(
+                _mount(f"{folder}/{part}".rstrip("/"), target, read_only=target == layout.VFOLDERS)
+                for target, part in own.items()
+            ),
+            *_vfolders(spec, place.volumes),
             *(_mount(path, path) for path in shared),
         ],
     }
@@ -186,6 +191,16 @@ def member(installation: str, spec: MemberSpec, place: Place) -> Settings:
     if spec.peers and not spec.host_network:
         settings["NetworkingConfig"] = {"EndpointsConfig": {place.network: {"Aliases": [ref.host]}}}
     return settings
+
+
+def _vfolders(spec: MemberSpec, volumes: Volumes) -> Iterator[Settings]:
+    wholes = layout.wholes_of(spec)
+    for number, mount in enumerate(spec.mounts):
+        root = mount.root or f"{volumes.state_path}/{COPIES}/{spec.ref.id}/{number}"
+        source, target = f"{root}/{mount.path}".rstrip("/"), f"{layout.VFOLDERS}/{mount.place}"
+        yield _mount(source, target, read_only=mount.read_only)
+        if mount in wholes:
+            yield _mount(root, wholes[mount], read_only=True)
 
 
 def _hardware(spec: MemberSpec, place: Place, uuids: list[str]) -> Settings:

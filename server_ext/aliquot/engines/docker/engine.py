@@ -13,6 +13,7 @@ from aliquot.engines.content import content_of
 from aliquot.engines.docker import calls, containers, layout, observing, starting
 from aliquot.engines.docker.channels import splice
 from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.copies import RemoteCopies
 from aliquot.engines.docker.execution import RemoteExec
 from aliquot.engines.docker.helper.service import Service
 from aliquot.engines.docker.networks import Networks
@@ -62,6 +63,7 @@ class DockerEngine:
         self._records = Records(context.state_folder)
         self._nodes = Nodes(context, self._records)
         self._networks = Networks(context.installation, self._nodes.answering)
+        self.copies = RemoteCopies(self._nodes)
         self._ready: set[MemberRef] = set()
         self._stopped_since: set[MemberRef] = set()
         """Of the abandoned. Until then, whatever they wrote is yet to be fetched."""
@@ -121,7 +123,8 @@ class DockerEngine:
 
             chosen = await self._nodes[ref.node].patiently(work)
             url = f"unix://{layout.MEMBER}/{layout.CONTROLLER_SOCKET}"
-            return Prepared(LOOPBACK, chosen, f"{layout.MEMBER}/files", url, ref.host)
+            files = f"{layout.MEMBER}/files"
+            return Prepared(LOOPBACK, chosen, files, url, ref.host, layout.VFOLDERS)
 
         return {ref: await one(ref) for ref in members}
 
@@ -153,11 +156,11 @@ class DockerEngine:
         return {name: await self._nodes[name].reach() for name in names}
 
     async def _helper_of(self, ref: MemberRef) -> Helper:
-        return await self._nodes[ref.node].now().helpers.inner(ref)
+        return await (await self._nodes[ref.node].soon()).helpers.inner(ref)
 
     async def _keeper_of(self, ref: MemberRef) -> Helper:
         """The one that has its files."""
-        return (await self._nodes[ref.node].now().helpers.of(ref)).helper
+        return (await (await self._nodes[ref.node].soon()).helpers.of(ref)).helper
 
     async def signal(self, ref: MemberRef, name: str) -> None:
         await (await self._helper_of(ref)).call(Service.signal, ref, name)
@@ -246,8 +249,8 @@ class DockerEngine:
         while not kept.exists():
             try:
                 link = self._nodes[ref.node]
-                node = (
-                    await link.reach() if follow or ref in self._records.abandoned else link.now()
+                node = await (
+                    link.reach() if follow or ref in self._records.abandoned else link.soon()
                 )
                 helper = (
                     await node.helpers.inner(ref) if follow else (await node.helpers.of(ref)).helper

@@ -67,9 +67,10 @@ class Helpers:
         except Refused as error:
             self.without_gpus = error.text
             self.own = await self._start(volumes, None)
-        labels = [f"{INSTALLATION_LABEL}={self._context.installation}", _ACCOUNT_LABEL]
-        found = (await self._daemon.ask(lambda api: api.volumes({"label": labels})))["Volumes"]
-        self.accounts = {volume["Labels"][_ACCOUNT_LABEL] for volume in found or ()}
+        # By one label only: given two, Podman lists the volumes that have either.
+        ours = {"label": f"{INSTALLATION_LABEL}={self._context.installation}"}
+        found = (await self._daemon.ask(lambda api: api.volumes(ours)))["Volumes"] or ()
+        self.accounts = {each for v in found if (each := v["Labels"].get(_ACCOUNT_LABEL))}
 
     async def close(self) -> None:
         self._is_closed = True

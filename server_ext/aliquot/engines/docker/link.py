@@ -64,6 +64,13 @@ class Link:
             except Disconnected:
                 await asyncio.sleep(_TICK)
 
+    async def soon(self) -> Contact:
+        """The same as `now`, once a controller that has just started has had time to connect."""
+        if not self.first_try.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.first_try.wait(), _HANG_UP_AFTER)
+        return self.now()
+
     def now(self) -> Contact:
         """For what someone is waiting for."""
         if self.contact is None or (self.problem and self._is_still_silent(self.contact)):

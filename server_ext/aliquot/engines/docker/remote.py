@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from aliquot.engines.docker import calls
 from aliquot.engines.docker.channels import Channel, Closed, Line, splice
@@ -36,13 +36,13 @@ class Helper:
         return channel
 
 
-async def upload(channel: Channel, data: AsyncIterable[bytes]) -> None:
+async def upload(channel: Channel, data: AsyncIterable[bytes]) -> Any:
     with channel:
         with suppress(Closed):  # Then its answer says why.
             async for chunk in data:
                 await calls.send(channel, chunk)
             await calls.send(channel, None)
-        await calls.receive(channel)
+        return await calls.receive(channel)
 
 
 async def to_controller(url: str, channel: Channel) -> None:

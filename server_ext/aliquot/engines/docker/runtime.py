@@ -27,7 +27,7 @@ REPOSITORY = "localhost/aliquot-helper"
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}{'t' * ('t' in sys.abiflags)}"
 _DISTRIBUTIONS = "pydantic", "psutil", "nvidia-ml-py", "platformdirs"
-_PACKAGES = "model", "hardware", "gpucap", "client", "node", "engines"
+_PACKAGES = "model", "hardware", "gpucap", "storage", "client", "node", "engines"
 _UNUSED = re.compile(
     r"__pycache__|(site|dist)-packages|config-.*|idlelib|ensurepip|lib2to3|pydoc_data|tests?|"
     r"turtledemo|_?tkinter(\..*)?|_(test|curses|sqlite|g?dbm|codecs_).*|(readline|nis)\..*"

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -90,8 +91,9 @@ class ProcessEngine(Supervised):
     ) -> Mapping[MemberRef, Prepared]:
         prepared = {}
         for ref in members:
-            url, files = await self._route_back(ref), str(self._folder(ref).files)
-            prepared[ref] = Prepared(LOOPBACK, self._ports_for(ref, ports), files, url, LOOPBACK)
+            url, folder = await self._route_back(ref), self._folder(ref)
+            chosen, files = self._ports_for(ref, ports), str(folder.files)
+            prepared[ref] = Prepared(LOOPBACK, chosen, files, url, LOOPBACK, str(folder.vfolders))
         return prepared
 
     async def _route_back(self, ref: MemberRef) -> str:
@@ -139,7 +141,12 @@ class ProcessEngine(Supervised):
             join_mps = partial(self._join_mps, spec, launcher)
             confined = confinement.set_up(spec, devices.machine, folder.gpucap, join_mps)
         places = _surroundings(spec.program), folder.path, self._log_folder(spec.ref)
-        return build_job(spec, self._context, topology, confined, *places)
+        mounts = [
+            asdict(mount) | {"root": mount.root or str(self.copies.path(spec.ref, number))}
+            for number, mount in enumerate(spec.mounts)
+        ]
+        job = build_job(spec, self._context, topology, confined, *places)
+        return job | {"vfolders": str(folder.vfolders), "mounts": mounts}
 
     def _join_mps(self, spec: MemberSpec, launcher: Sequence[str]) -> dict[str, str]:
         if spec.program.account:

@@ -26,6 +26,7 @@ class MemberFolder:
         self.path, self.open_part = path, open_part or path
         self.files = self.open_part / "files"
         self.gpucap = self.open_part / "gpucap"
+        self.vfolders = self.open_part / "vfolders"
         self.mps = path / "mps"
         """A link to the folder of the MPS daemon that the member uses."""
         self._socket = path / "supervisor.sock"

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import json
 import os
-import shutil
 import signal
 import stat
 import uuid
@@ -16,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from aliquot.engines.copies import LocalCopies
 from aliquot.engines.process import processes
 from aliquot.engines.process.devices import NOTHING, Devices, Running
 from aliquot.engines.process.execution import ProcessExec
@@ -31,12 +31,14 @@ from aliquot.engines.protocol import (
     MemberStatus,
     NodeStats,
 )
+from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import InvalidInput
 from aliquot.model.frames import Output, Stream
 from aliquot.model.requests import TerminalSize
 from aliquot.model.states import Reason
 from aliquot.model.topology import Topology
 from aliquot.node import log_files, status_file
+from aliquot.storage.ownership import remove_tree
 
 T = TypeVar("T")
 
@@ -82,6 +84,9 @@ class Supervised(ABC):
     def __init__(self, context: EngineContext) -> None:
         self._context = context
         self._members = context.state_folder / "members"
+        self.copies = LocalCopies(
+            context.state_folder, lambda ref: not self._folder(ref).path.exists()
+        )
         self._topologies: Mapping[str, Topology] = {}
         self._devices: Devices | None = None
         self._spawning: dict[str, asyncio.Lock] = {}
@@ -154,7 +159,7 @@ class Supervised(ABC):
                 self._devices.release(ref)
             self._ports.pop(ref.id, None)
             self._spawning.pop(ref.id, None)
-            shutil.rmtree(self._folder(ref).path, ignore_errors=True)
+            await to_the_end(partial(remove_tree, self._folder(ref).path))
 
     async def start(self, spec: MemberSpec) -> MemberStatus:
         folder = self._folder(spec.ref)

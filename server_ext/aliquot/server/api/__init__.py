@@ -1,3 +1,11 @@
 """The HTTP API, as the controller serves it. Importing a module declares its routes."""
 
-from aliquot.server.api import files, reports, requests, sockets, team  # noqa: F401
+from aliquot.server.api import (  # noqa: F401
+    files,
+    reports,
+    requests,
+    sockets,
+    team,
+    vfolder_files,
+    vfolders,
+)

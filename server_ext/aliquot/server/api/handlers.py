@@ -1,11 +1,12 @@
 """Two handlers serve every route: authenticate, authorise, check the input, call, answer."""
 
+import json
 import os
 import socket
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 from tornado import web
 
 from aliquot.client.sockets import peer_of
@@ -13,8 +14,17 @@ from aliquot.control.access import NOBODY, Access, Principal
 from aliquot.control.controller import Controller
 from aliquot.model.errors import Forbidden, InvalidInput, NotFound, Unavailable, quoted
 from aliquot.model.validation import validated, validated_json
-from aliquot.server.api.routing import Call, Route, Talk
+from aliquot.model.vfolder_requests import MAX_PIECE
+from aliquot.server.api.routing import Call, Download, Route, Talk
+from aliquot.server.api.subjects import subject_of
 from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
+
+
+def _as_json(result: object) -> bytes:
+    try:
+        return to_json(result)
+    except PydanticSerializationError:  # A file's name need not be UTF-8.
+        return json.dumps(result, default=dict).encode()
 
 
 class Authenticated(JsonErrors):
@@ -35,39 +45,32 @@ class Authenticated(JsonErrors):
         )
 
     async def dispatch(self, route: Route, path: dict[str, str], body: bytes = b"") -> Any:
-        controller, caller, action = (
-            self.call.controller,
-            self.call.principal,
-            route.function.__name__,
-        )
-        session = controller.sessions.find(caller, path["id"]) if "id" in path else None
-        target = session.id if session else quoted(path["name"])[1:-1] if "name" in path else None
-        # An administrator's look into someone's session is on record before it happens.
-        is_intrusion = session and session.owner != caller.name and caller.may_open(session)
+        audit, caller = self.call.controller.audit, self.call.principal
+        subject, action = subject_of(self.call, path), route.function.__name__
         try:
-            caller.require(route.access, session)
-            arguments = self._arguments(route, path, body) | (
-                {"session": session} if session else {}
-            )
-            if session and is_intrusion:
-                controller.audit.record(caller, action, target, owner=session.owner)
+            subject.require(caller, route.access)
+            arguments = subject.arguments | self._input(route, body)
+            if subject.intruded:  # An administrator's look is on record before it happens.
+                audit.record(caller, action, subject.name, owner=subject.intruded)
             result = await route.function(self.call, **arguments)
         except Forbidden as error:
             if action != "preview":  # A form asks at every key press.
-                controller.audit.note(caller, action, target, allowed=False, why=error.message)
+                audit.note(caller, action, subject.name, allowed=False, why=error.message)
             raise
-        if route.is_audited and not is_intrusion:
-            controller.audit.note(caller, action, target or getattr(result, "name", None))
+        if route.is_audited and not subject.intruded:
+            audit.note(caller, action, subject.name or getattr(result, "name", None))
         return result
 
-    def _arguments(self, route: Route, path: dict[str, str], body: bytes) -> dict[str, object]:
-        arguments: dict[str, object] = {name: path[name] for name in path if name != "id"}
+    def _input(self, route: Route, body: bytes) -> dict[str, object]:
+        arguments: dict[str, object] = {"content": body} if route.takes_content else {}
         if query := route.takes("query"):
-            # JupyterLab adds a bare number to each URL, to get past caches.
-            names = [name for name in self.request.query_arguments if not name.isdigit()]
-            arguments["query"] = validated(
-                query, {name: self.get_query_argument(name) for name in names}
-            )
+            # Tornado's own reading would change the spaces and control characters in a path.
+            given = {
+                name: values[-1].decode(errors="surrogateescape")
+                for name, values in self.request.query_arguments.items()
+                if not name.isdigit()  # JupyterLab adds a number to each URL, to get past caches.
+            }
+            arguments["query"] = validated(query, given)
         if model := route.takes("body"):
             arguments["body"] = validated_json(model, body)
         return arguments
@@ -76,6 +79,8 @@ class Authenticated(JsonErrors):
 class RequestHandler(BoundedBody, Authenticated):
     async def prepare(self) -> None:
         await super().prepare()
+        if (route := self.routes.get(self.request.method or "")) and route.takes_content:
+            self.body_limit = MAX_PIECE
         self.refuse_huge_body()
 
     async def answer(self, **path: str) -> None:
@@ -86,12 +91,14 @@ class RequestHandler(BoundedBody, Authenticated):
             raise web.HTTPError(405, f"This route takes {' or '.join(self.routes)}.")
         result = await self.dispatch(route, path, self.body)
         self.set_status(route.status)
-        if isinstance(result, bytes):
+        if isinstance(result, Download):
+            await self.send_all(result.pieces, result.headers)
+        elif isinstance(result, bytes):
             self.set_header("Content-Type", "text/plain; charset=utf-8")
             self.write(result)
         elif result is not None:
             self.set_header("Content-Type", "application/json")
-            self.write(to_json(result))
+            self.write(_as_json(result))
 
     get = post = put = patch = delete = answer
 

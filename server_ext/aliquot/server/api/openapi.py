@@ -11,16 +11,18 @@ from pydantic.json_schema import JsonSchemaMode
 from aliquot.control.access import Access
 from aliquot.model.requests import ExecRequest
 from aliquot.model.views import API_PATH, API_VERSION, ErrorReply, Event
-from aliquot.server.api.routing import Route
+from aliquot.server.api.routing import Download, Route
 
 Json = dict[str, Any]
 Schema = Callable[[Any], Json]
+
+_BINARY: Json = {"application/octet-stream": {}}
 
 
 def document(routes: Sequence[Route]) -> Json:
     types: list[Any] = [ErrorReply, Event, ExecRequest]
     for route in routes:
-        types += [route.takes("body"), route.returns if route.method != "WEBSOCKET" else None]
+        types += [route.takes("body"), route.returns if _answers_json(route) else None]
     mode: JsonSchemaMode = "validation"
     schemas, definitions = TypeAdapter.json_schemas(
         [(index, mode, TypeAdapter(each)) for index, each in enumerate(types)],
@@ -55,7 +57,9 @@ def _operation(route: Route, schema: Schema) -> Json:
     success: Json = {"description": "A WebSocket." if route.method == "WEBSOCKET" else "Done."}
     if route.returns is bytes:
         success["content"] = {"text/plain": {"schema": {"type": "string"}}}
-    elif route.returns is not None and route.method != "WEBSOCKET":
+    elif route.returns is Download:
+        success["content"] = _BINARY
+    elif _answers_json(route):
         success["content"] = _json(schema(route.returns))
 
     operation = {
@@ -73,7 +77,13 @@ def _operation(route: Route, schema: Schema) -> Json:
         operation["security"] = []
     if body := route.takes("body"):
         operation["requestBody"] = {"required": True, "content": _json(schema(body))}
+    elif route.takes_content:
+        operation["requestBody"] = {"required": True, "content": _BINARY}
     return operation
+
+
+def _answers_json(route: Route) -> bool:
+    return route.method != "WEBSOCKET" and route.returns not in (None, bytes, Download)
 
 
 def _parameters(route: Route) -> list[Json]:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -22,6 +22,14 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Awaitable[Any]])
 
 
 @dataclass(frozen=True)
+class Download:
+    """An answer that is sent as it is read. If that fails, the connection is broken off."""
+
+    pieces: AsyncGenerator[bytes, None]
+    headers: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Call:
     controller: Controller
     host: Host
@@ -33,8 +41,9 @@ class Call:
 
 @dataclass(frozen=True)
 class Route:
-    """The function's parameters say what it takes, by name: `call`, `body`, `query`, the path's
-    parts, and `session`, found from the path's id. It is called only if `access` allows."""
+    """The function's parameters say what it takes, by name: `call`, `query`, `body` or the raw
+    `content`, and the path's parts. Of those, `id` becomes a `session`; and `vfolder`, or `trashed`
+    for one in the trash, becomes a `vfolder`. It is called only if `access` allows."""
 
     method: Method
     path: str
@@ -50,6 +59,10 @@ class Route:
 
     def takes(self, parameter: Literal["body", "query"]) -> type[Input] | None:
         return inspect.get_annotations(self.function).get(parameter)
+
+    @property
+    def takes_content(self) -> bool:
+        return "content" in inspect.get_annotations(self.function)
 
     @property
     def returns(self) -> Any:

@@ -1,5 +1,7 @@
 """The routes for users, projects and keys. Their docstrings are the API's documentation."""
 
+from functools import partial
+
 from aliquot.control import team_views
 from aliquot.control.access import Access
 from aliquot.model.team import Project, User
@@ -66,8 +68,9 @@ async def change_project(call: Call, name: str, body: ProjectChange) -> ProjectV
 
 @route("POST", "projects/{name}/remove", Access.ADMIN, status=204)
 async def remove_project(call: Call, name: str) -> None:
-    """Remove a project that has no unfinished sessions. Its usage stays on record."""
-    call.controller.administration.remove_project(call.principal, name)
+    """Remove a project that has no unfinished sessions or vfolders. Its usage stays on record."""
+    release = partial(call.controller.vfolders.keeper.release, call.principal, name)
+    call.controller.administration.remove_project(call.principal, name, release)
 
 
 @route("POST", "projects/{name}/members", Access.PERSON)

@@ -6,18 +6,21 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from aliquot.client.sockets import peer_of
-from aliquot.engines.docker.helper.workdir import Workdir, open_up, remove_tree
+from aliquot.engines.docker.helper.workdir import Workdir
 from aliquot.engines.docker.layout import (
     CONTROLLER_SOCKET,
     HOME,
     MEMBER,
+    VFOLDERS,
     account_files,
     folders_of,
+    wholes_of,
     workdir_of,
 )
 from aliquot.engines.process import confinement
@@ -33,6 +36,7 @@ from aliquot.model.files import is_shared
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import container, linux, status_file
+from aliquot.storage.ownership import open_up
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -41,6 +45,13 @@ _POLL = 0.002
 
 def _is_guest(folder: Path) -> bool:
     return (folder / container.GUEST_FOLDER).exists()
+
+
+def _lay_out_vfolders(folder: Path, spec: MemberSpec) -> None:
+    for mount in spec.mounts:
+        name = mount.place.partition("/")[0]
+        if mount.at_home and not os.path.lexists(folder / "home" / name):
+            (folder / "home" / name).symlink_to(f"{VFOLDERS}/{name}")
 
 
 class ContainerMembers(Supervised):
@@ -79,6 +90,8 @@ class ContainerMembers(Supervised):
                 (folder / name).mkdir(parents=True, exist_ok=True)
             for name, text in account_files(spec.program.account or self._account).items():
                 (folder / name).write_text(text)
+            if not (folder / "workdir").exists():  # From then on, the member may have been here.
+                _lay_out_vfolders(folder, spec)
             status_file.lay_ballast(str(folder))
             if is_copy := not is_shared(workdir, self._config.shared):
                 (folder / "work").mkdir(exist_ok=True)
@@ -114,7 +127,7 @@ class ContainerMembers(Supervised):
         return False
 
     def is_vacant(self) -> bool:
-        return not any(self._members.glob("*"))
+        return not any(self._members.glob("*")) and self.copies.is_vacant()
 
     def is_guest(self, ref: MemberRef) -> bool:
         return _is_guest(self._folder(ref).path)
@@ -131,7 +144,6 @@ class ContainerMembers(Supervised):
         for ref in members:
             if server := self._routes_back.pop(ref.id, None):
                 server.close()
-            await asyncio.to_thread(remove_tree, self._folder(ref).path)
         await super().teardown(members)
 
     async def connect(self, ref: MemberRef, port: str | int) -> Streams:
@@ -194,8 +206,13 @@ class ContainerMembers(Supervised):
         job = build_job(spec, self._context, topology, confined, around, Path(MEMBER), logs)
         if devices and grant.memory:
             job["status"]["limits"]["numa"] = True, "the container's cpuset"
+        wholes = wholes_of(spec)
+        mounts = [
+            asdict(mount) | {"root": wholes.get(mount, f"{VFOLDERS}/{mount.place}")}
+            for mount in spec.mounts
+        ]
         # Docker lets no container set a memory policy.
-        return job | {"claim": None, "numa_nodes": ()}
+        return job | {"claim": None, "numa_nodes": (), "vfolders": VFOLDERS, "mounts": mounts}
 
     async def _open_route_back(self, folder: Path) -> None:
         if folder.name not in self._routes_back and self._reaches(folder):

@@ -14,6 +14,7 @@ from aliquot.engines.docker.helper import guest, host
 from aliquot.engines.docker.helper.members import ContainerMembers
 from aliquot.engines.process.supervised import explained
 from aliquot.engines.protocol import (
+    CopyRef,
     EngineContext,
     MemberRef,
     MemberSpec,
@@ -26,8 +27,10 @@ from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.requests import TerminalSize
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
+from aliquot.storage.tree import Entry
 
 _CHUNK = 1 << 20
+_BATCH = 500
 
 
 class Service:
@@ -221,3 +224,30 @@ class Service:
             async with self._editing:
                 if workdir.root.is_dir():
                     await to_the_end(partial(workdir.apply, bundle))
+
+    # Copies of vfolders
+
+    async def make_copy(self, copy: CopyRef) -> None:
+        await self._members.copies.make(copy)
+
+    async def scan_copy(self, channel: Channel, copy: CopyRef, is_last: bool) -> None:
+        found = await self._members.copies.scan(copy, is_last)
+        for start in range(0, len(found), _BATCH):
+            await calls.send(channel, found[start : start + _BATCH])
+
+    async def read_copy(self, channel: Channel, copy: CopyRef, path: str) -> None:
+        async with self._members.copies.open(copy, path) as opened:
+            await calls.send(channel, [opened.entry, opened.is_being_written])
+            async for piece in opened.content:
+                await calls.send(channel, piece)
+
+    async def write_copy(
+        self, channel: Channel, copy: CopyRef, like: Entry, replaced: str | None
+    ) -> Entry:
+        return await self._members.copies.write(copy, like, replaced, calls.chunks(channel))
+
+    async def remove_from_copy(self, copy: CopyRef, path: str, version: str) -> None:
+        await self._members.copies.remove(copy, path, version)
+
+    async def discard_copies(self, ref: MemberRef) -> None:
+        await self._members.copies.discard(ref)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import stat
 import tarfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,6 +11,7 @@ from typing import IO
 from aliquot.engines.protocol import EngineError, Stamp
 from aliquot.engines.stamps import impress, stamp_of, stamps_in
 from aliquot.model.files import DELETED, REPLACES, is_inside, is_same, other_version
+from aliquot.storage.ownership import remove_tree
 
 _Sent = dict[str, Stamp]
 
@@ -140,24 +140,3 @@ class Workdir:
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
-
-
-def open_up(folder: Path) -> None:
-    """Some tools leave files that their owner may not read, or folders that are read-only."""
-    _allow(folder)
-    for parent, folders, files in os.walk(folder):
-        for name in (*folders, *files):
-            _allow(Path(parent, name))
-
-
-def _allow(path: Path) -> None:
-    with suppress(OSError):
-        mode = path.lstat().st_mode
-        wanted = mode | (stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR)
-        if wanted != mode:
-            path.chmod(stat.S_IMODE(wanted))
-
-
-def remove_tree(folder: Path) -> None:
-    open_up(folder)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,66 @@
+import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
+import { IFileBrowserFactory, Uploader } from '@jupyterlab/filebrowser';
+import {
+  CommandToolbarButton,
+  newFolderIcon,
+  refreshIcon,
+  ToolbarButton
+} from '@jupyterlab/ui-components';
+
+import { CommandIds, Context } from '../context';
+import { vfolderIcon } from '../icon';
+import { DRIVE, VfolderDrive } from './drive';
+import { chooseVfolder } from './commands';
+
+const BROWSER_ID = 'aliquot-vfolders';
+
+/** A second file browser, whose top has the vfolders. */
+export function addVfolderBrowser(
+  context: Context,
+  shell: JupyterFrontEnd.IShell,
+  factory: IFileBrowserFactory,
+  restorer: ILayoutRestorer | null
+): void {
+  const { commands, services, store } = context;
+  services.contents.addDrive(new VfolderDrive(store.api.vfolders));
+
+  const browser = factory.createFileBrowser(BROWSER_ID, { driveName: DRIVE });
+  const { model, toolbar } = browser;
+  browser.title.icon = vfolderIcon;
+  browser.title.caption = 'Vfolders';
+  browser.node.setAttribute('aria-label', 'Vfolders');
+  const button = (icon: typeof refreshIcon, tooltip: string, work: () => Promise<unknown>) =>
+    new ToolbarButton({ icon, tooltip, onClick: () => void work() });
+  const create = { commands, id: CommandIds.newVfolder, label: 'New Vfolder' };
+  toolbar.addItem('new-vfolder', new CommandToolbarButton(create));
+  toolbar.addItem(
+    'new-folder',
+    button(newFolderIcon, 'New Folder', () => browser.createNewDirectory())
+  );
+  toolbar.addItem('upload', new Uploader({ model }));
+  toolbar.addItem(
+    'refresh',
+    button(refreshIcon, 'Refresh', () => model.refresh())
+  );
+  shell.add(browser, 'left', { rank: 110 });
+  restorer?.add(browser, BROWSER_ID);
+
+  let shown = store.snapshot().vfolders;
+  store.subscribe(() => {
+    if (shown !== store.snapshot().vfolders && browser.isVisible) {
+      shown = store.snapshot().vfolders;
+      void model.refresh();
+    }
+  });
+
+  commands.addCommand(CommandIds.openVfolder, {
+    label: 'Open a Vfolder…',
+    execute: async ({ id }) => {
+      const vfolder = await chooseVfolder(store.snapshot().vfolders, id);
+      if (vfolder) {
+        shell.activateById(browser.id);
+        await model.cd(`/${vfolder.full_name}`);
+      }
+    }
+  });
+}

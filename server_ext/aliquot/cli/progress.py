@@ -1,0 +1,62 @@
+"""Showing how far a copy is: as a bar on a terminal, and elsewhere as a line now and then."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aliquot.cli.terminal import say
+from aliquot.model.quantities import format_size
+
+_QUIET = 2
+_LINE_INTERVAL = 10
+
+
+class Meter:
+    """Any thread may advance it."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self.done, self.is_over = total, 0, threading.Event()
+        self._turn = threading.Lock()
+
+    def advance(self, size: int) -> None:
+        if self.is_over.is_set():  # After Ctrl-C, which only the main thread hears.
+            raise InterruptedError
+        with self._turn:
+            self.done += size
+
+
+@contextmanager
+def metered(title: str, total: int) -> Iterator[Meter]:
+    meter = Meter(total)
+    show = _draw if sys.stderr.isatty() else _tell
+    (thread := threading.Thread(target=show, args=(title, meter), daemon=True)).start()
+    try:
+        yield meter
+    finally:
+        meter.is_over.set()
+        thread.join()
+
+
+def _tell(title: str, meter: Meter) -> None:
+    pause = _QUIET
+    while not meter.is_over.wait(pause):
+        say(f"{title}: {format_size(meter.done)} of {format_size(meter.total)}.")
+        pause = _LINE_INTERVAL
+
+
+def _draw(title: str, meter: Meter) -> None:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn(title, markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=meter.total)
+        while not meter.is_over.wait(0.1):
+            bar.update(task, completed=meter.done)

@@ -1,0 +1,1 @@
+"""Vfolders from Python: managing them, and their files as the file system `vfolder://`."""

@@ -1,0 +1,315 @@
+"""`vfolder://NAME/path`, for fsspec and all that builds on it."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from glob import has_magic
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.implementations.local import LocalFileSystem, make_path_posix, trailing_sep
+from fsspec.utils import other_paths
+
+from aliquot.client.background_loop import run
+from aliquot.client.vfolders.file import VfolderFile, VfolderText
+from aliquot.client.vfolders.managing import AsyncVfolders
+from aliquot.client.vfolders.places import Place, Places, local_place
+from aliquot.client.vfolders.tree import as_os_errors
+from aliquot.model.vfolders import PROTOCOL
+from aliquot.storage.tree import Entry, Kind, failure, join, not_a, relative_to
+
+Info = dict[str, Any]
+
+_TYPES = {Kind.FILE: "file", Kind.FOLDER: "directory", Kind.LINK: "link", Kind.OTHER: "other"}
+_ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
+
+
+def _info(name: str, entry: Entry) -> Info:
+    facts = {"mtime": entry.modified / 1e9, "version": entry.version, "mode": entry.mode}
+    return {"name": name, "type": _TYPES[entry.kind], "size": entry.size, **facts}
+
+
+def _each(paths: Any) -> Iterator[str]:
+    return map(str, [paths] if isinstance(paths, str | os.PathLike) else paths)
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if error.errno not in _ABSENT:
+        raise error
+
+
+class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """It finds the controller as `aliquot.Client` does, and inside a member uses the mounts.
+
+    Nothing is cached. A path that exists is literal; only another can be a pattern. Whatever cannot
+    be found out is an error, and never passes for a missing file or an empty folder.
+    """
+
+    protocol = PROTOCOL
+    cachable = False
+
+    def __init__(self, url: str | None = None, token: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._places = Places(url, token)
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        stripped = super()._strip_protocol(path)
+        return stripped.lstrip("/") if isinstance(stripped, str) else stripped
+
+    def _place(self, path: str) -> Place:
+        return self._places.of(self._strip_protocol(path))
+
+    # Looking
+
+    def info(self, path: str, **_options: Any) -> Info:
+        path = self._strip_protocol(path)
+        return _info(path, self._place(path).followed()[1] if path else Entry("", Kind.FOLDER))
+
+    def ls(self, path: str, detail: bool = True, **_options: Any) -> list[Any]:
+        found = sorted(self._below(self._strip_protocol(path), False), key=lambda i: i["name"])
+        return found if detail else [info["name"] for info in found]
+
+    def find(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        **options: Any,
+    ) -> Any:
+        path = self._strip_protocol(path)
+        if maxdepth is not None or not path or not self.isdir(path):
+            return super().find(path, maxdepth, withdirs, detail, **options)
+        infos = self.info(path), *self._below(path, True)
+        found = {info["name"]: info for info in infos if withdirs or info["type"] != "directory"}
+        return dict(sorted(found.items())) if detail else sorted(found)
+
+    def walk(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = _raise_unless_absent,
+        **options: Any,
+    ) -> Any:
+        return super().walk(path, maxdepth, topdown, on_error, **options)
+
+    def _below(self, path: str, recursive: bool) -> Iterator[Info]:
+        if not path:
+            with as_os_errors():
+                vfolders = run(AsyncVfolders(self._places.connection).list())
+            ready = (each for each in vfolders if each.state == "ready")
+            yield from (_info(each.full_name, Entry("", Kind.FOLDER)) for each in ready)
+            return
+        place, top = self._place(path).followed()
+        if top.kind is not Kind.FOLDER:
+            yield _info(path, top)
+            return
+        for entry in (place.tree.walk if recursive else place.tree.list)(top.path):
+            name, link = join(path, relative_to(entry.path, top.path)), entry.link
+            # A link to a folder stays a link, so that no walk goes round in circles.
+            if link and (target := self._look(name)) and target["type"] == "file":
+                yield target | {"islink": True, "destination": link}
+            else:
+                yield _info(name, entry) | ({"islink": True, "destination": link} if link else {})
+
+    def _look(self, path: str) -> Info | None:
+        try:
+            return self.info(path)
+        except OSError as error:
+            _raise_unless_absent(error)
+        return None
+
+    def exists(self, path: str, **_options: Any) -> bool:
+        return self._look(path) is not None
+
+    def lexists(self, path: str, **_options: Any) -> bool:
+        try:
+            place = self._place(path)
+            return bool(place.tree.stat(place.path))
+        except OSError as error:
+            _raise_unless_absent(error)
+        return False
+
+    def isdir(self, path: str) -> bool:
+        return (self._look(path) or {}).get("type") == "directory"
+
+    def isfile(self, path: str) -> bool:
+        return (self._look(path) or {}).get("type") == "file"
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.info(path)["mtime"], UTC)
+
+    def expand_path(
+        self,
+        path: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        assume_literal: bool = False,
+        **options: Any,
+    ) -> list[str]:
+        found: set[str] = set()
+        for each in _each(path):
+            is_literal = assume_literal or not has_magic(each) or self.lexists(each)
+            with suppress(FileNotFoundError):
+                found.update(
+                    super().expand_path([each], recursive, maxdepth, is_literal, **options)
+                )
+        if not found:
+            raise failure(errno.ENOENT, str(path))
+        return sorted(found)
+
+    # Reading and writing
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> VfolderFile:
+        return VfolderFile(self, path, self._place(path), mode, **options)
+
+    def open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> Any:
+        if "b" in mode:
+            return super().open(path, mode, *arguments, **options)
+        text = {
+            key: options.pop(key) for key in ("encoding", "errors", "newline") if key in options
+        }
+        return VfolderText(
+            self.open(path, f"{mode.replace('t', '')}b", *arguments, **options), **text
+        )
+
+    def cat_file(
+        self, path: str, start: int | None = None, end: int | None = None, **_options: Any
+    ) -> bytes:
+        place, entry = self._place(path).followed()
+        with place.tree.open(entry.path) as reader:
+            return b"".join(reader.pieces(*slice(start, end).indices(reader.entry.size)[:2]))
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_options: Any) -> None:
+        with self.open(path, "xb" if mode == "create" else "wb") as file:
+            file.write(value)
+
+    def get_file(
+        self, rpath: str, lpath: Any = None, callback: Any = DEFAULT_CALLBACK, **options: Any
+    ) -> None:
+        is_path = isinstance(lpath, str | os.PathLike) and not options.get("outfile")
+        if is_path and (os.path.isfile(lpath) or not os.path.exists(lpath)):
+            _copy_one(self._place(rpath), local_place(os.fspath(lpath)), callback)
+        else:
+            super().get_file(rpath, lpath, callback, **options)
+
+    def put_file(
+        self,
+        lpath: Any,
+        rpath: str,
+        callback: Any = DEFAULT_CALLBACK,
+        mode: str = "overwrite",
+        **_options: Any,
+    ) -> None:
+        if mode == "create" and self.lexists(rpath):
+            raise failure(errno.EEXIST, rpath)
+        _copy_one(local_place(os.fspath(lpath)), self._place(rpath), callback)
+
+    def cp_file(self, path1: str, path2: str, **_options: Any) -> None:
+        _copy_one(self._place(path1), self._place(path2), DEFAULT_CALLBACK)
+
+    def get(
+        self, rpath: Any, lpath: Any, recursive: bool = False, *more: Any, **options: Any
+    ) -> None:
+        paths = _paired(self, rpath, LocalFileSystem(), lpath, recursive, options.get("maxdepth"))
+        super().get(*paths, recursive, *more, **options)
+
+    def put(
+        self, lpath: Any, rpath: Any, recursive: bool = False, *more: Any, **options: Any
+    ) -> None:
+        paths = _paired(LocalFileSystem(), lpath, self, rpath, recursive, options.get("maxdepth"))
+        super().put(*paths, recursive, *more, **options)
+
+    def copy(
+        self, path1: Any, path2: Any, recursive: bool = False, *more: Any, **options: Any
+    ) -> None:
+        paths = _paired(self, path1, self, path2, recursive, options.get("maxdepth"))
+        super().copy(*paths, recursive, *more, **options)
+
+    # Changing
+
+    def mkdir(self, path: str, create_parents: bool = True, **_options: Any) -> None:
+        if not (create_parents or self.isdir(self._parent(path))):
+            raise failure(errno.ENOENT, self._parent(path))
+        self.makedirs(path)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        if self.isdir(path):
+            if not exist_ok:
+                raise failure(errno.EEXIST, path)
+        else:
+            place = self._place(path)
+            place.to_write().make_folder(place.path)
+
+    def rmdir(self, path: str) -> None:
+        place = self._place(path)
+        if (entry := place.tree.stat(place.path)).kind is not Kind.FOLDER:
+            raise not_a(Kind.FOLDER, entry)
+        place.remove(recursive=False)
+
+    def rm_file(self, path: str) -> None:
+        self._place(path).remove(recursive=False)
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        """Only `*` makes a pattern here: a missing `a[1]` must not remove `a1`."""
+        paths: list[str] = []
+        for each in _each(path):
+            is_deep = recursive and maxdepth is not None
+            paths += self.expand_path(each, is_deep, maxdepth, assume_literal="*" not in each)
+        for each in sorted(set(paths), reverse=True):
+            self._place(each).remove(recursive=recursive and maxdepth is None)
+
+    def mv(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        **_options: Any,
+    ) -> None:
+        if path1 == path2:
+            return
+        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None:
+            source, target = self._place(path1), self._place(path2)
+            is_rename = source.shares_tree_with(target) and not trailing_sep(path2)
+            if is_rename and self.lexists(path1) and not self.isdir(path2):
+                source.to_write().move(source.path, target.path)
+                return
+        moved = self.expand_path(path1, maxdepth=maxdepth)
+        self.copy(path1, path2, recursive, maxdepth=maxdepth, on_error="raise")
+        self.rm(moved, recursive, maxdepth)
+
+
+def _copy_one(source: Place, target: Place, callback: Any) -> None:
+    """Of a folder, only itself."""
+    source, entry = source.followed()
+    if entry.kind is Kind.FOLDER:
+        target.to_write().make_folder(target.path)
+    elif entry.kind is Kind.FILE:
+        callback.set_size(entry.size)
+        source.copy_to(target, callback.relative_update)
+    else:
+        raise not_a(Kind.FILE, entry)
+
+
+def _paired(
+    source_fs: Any, source: Any, target_fs: Any, target: Any, recursive: bool, maxdepth: int | None
+) -> tuple[Any, Any]:
+    """For a source that only looks like a pattern: each path with its own target."""
+    if not (isinstance(source, str | os.PathLike) and isinstance(target, str | os.PathLike)):
+        return source, target
+    source, target = os.fspath(source), os.fspath(target)
+    if not (has_magic(source) and source_fs.exists(source)):
+        return source, target
+    sources = source_fs.expand_path([source], recursive, maxdepth, assume_literal=True)
+    if not recursive or maxdepth is not None:
+        sources = [each for each in sources if not source_fs.isdir(each)]
+    is_into = (trailing_sep(target) or target_fs.isdir(target)) and not trailing_sep(source)
+    is_local = isinstance(target_fs, LocalFileSystem)
+    target = make_path_posix(target) if is_local else target_fs._strip_protocol(target)
+    return sources, other_paths(sources, target, exists=is_into) if sources else []

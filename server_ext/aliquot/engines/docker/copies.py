@@ -1,0 +1,63 @@
+"""Members' copies of vfolders, through their nodes' helpers."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from aliquot.engines.docker import calls
+from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.docker.nodes import Nodes
+from aliquot.engines.docker.remote import Helper, upload
+from aliquot.engines.protocol import CopyRef, MemberRef, Opened
+from aliquot.storage.tree import Entry
+
+T = TypeVar("T")
+
+
+class RemoteCopies:
+    """What begins a round waits through a break. The rest fails, and the round is redone."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+
+    async def make(self, copy: CopyRef) -> None:
+        await self._patiently(copy.member, lambda helper: helper.call(Service.make_copy, copy))
+
+    async def scan(self, copy: CopyRef, is_last: bool) -> Sequence[Entry]:
+        async def work(helper: Helper) -> list[Entry]:
+            found = []
+            with await helper.open(Service.scan_copy, copy, is_last) as channel:
+                while batch := await calls.receive(channel):
+                    found += batch
+            return found
+
+        return await self._patiently(copy.member, work)
+
+    @asynccontextmanager
+    async def open(self, copy: CopyRef, path: str) -> AsyncIterator[Opened]:
+        with await (await self._helper(copy)).open(Service.read_copy, copy, path) as channel:
+            entry, is_being_written = await calls.receive(channel)
+            yield Opened(entry, is_being_written, calls.chunks(channel))
+
+    async def write(
+        self, copy: CopyRef, like: Entry, replaced: str | None, content: AsyncIterable[bytes]
+    ) -> Entry:
+        channel = await (await self._helper(copy)).open(Service.write_copy, copy, like, replaced)
+        entry: Entry = await upload(channel, content)
+        return entry
+
+    async def remove(self, copy: CopyRef, path: str, version: str) -> None:
+        await (await self._helper(copy)).call(Service.remove_from_copy, copy, path, version)
+
+    async def discard(self, member: MemberRef) -> None:
+        await self._patiently(member, lambda helper: helper.call(Service.discard_copies, member))
+
+    async def _helper(self, copy: CopyRef) -> Helper:
+        return (await self._nodes[copy.member.node].now().helpers.of(copy.member)).helper
+
+    async def _patiently(self, member: MemberRef, work: Callable[[Helper], Awaitable[T]]) -> T:
+        async def on(node: Contact) -> T:
+            return await work((await node.helpers.of(member)).helper)
+
+        return await self._nodes[member.node].patiently(on)

@@ -1,0 +1,1 @@
+"""Folders of files, wherever they are kept, behind one interface. Every call here blocks."""

@@ -1,0 +1,81 @@
+import json
+import os
+
+from playwright.sync_api import expect
+
+from tests.support.waiting import eventually
+
+SCRIPT = "<script>window.opener.owned = top.owned = true</script><b>shown</b>"
+
+
+def item(browser, name):
+    return browser.locator(".jp-DirListing-itemText").get_by_text(name, exact=True)
+
+
+def test_an_uploaded_file_is_mounted_and_read_in_a_cell(site, open_lab, tmp_path):
+    lab = open_lab(site.with_one_gpu().lab(base_url="user/me/"))
+    page, browser, fs = lab.page, lab.page.locator("#aliquot-vfolders"), site.files()
+    lab.sidebar.get_by_role("button", name="New vfolder…").click()
+    lab.dialog.get_by_label("Name").fill("data")
+    lab.dialog.get_by_label("Quota").fill("10MiB")
+    lab.answer("Create")
+    lab.sidebar.get_by_role("button", name="Browse data").click()
+    expect(browser.locator(".jp-BreadCrumbs")).to_contain_text("+data")
+
+    weights, odd = os.urandom(3_000_000), "labels [1] 100%.txt"
+    (tmp_path / "weights.bin").write_bytes(weights)
+    (tmp_path / odd).write_text("cat, dög\n")
+    with page.expect_file_chooser() as chooser:
+        browser.get_by_title("Upload Files").last.click()
+    chooser.value.set_files([tmp_path / "weights.bin", tmp_path / odd])
+    item(browser, "weights.bin").click(button="right")
+    with page.expect_download() as download:
+        page.get_by_role("menuitem", name="Download").click()
+    assert download.value.path().read_bytes() == weights
+
+    item(browser, odd).dblclick()
+    page.locator(".jp-FileEditor .cm-content").click()
+    page.keyboard.press("Control+End")
+    page.keyboard.insert_text("owl")
+    page.keyboard.press("Control+s")
+    eventually(lambda: fs.read_text(f"data/{odd}") == "cat, dög\nowl")
+    lab.screenshot("vfolder-browser")
+
+    lab.command("aliquot:show-sidebar")
+    lab.sidebar.get_by_label("Mounts").select_option(label="data")
+    lab.launch()
+    code = f"import os\nprint(open(os.environ['ALIQUOT_VFOLDERS'] + '/data/{odd}').read())"
+    expect(lab.run(code)).to_have_text("cat, dög\nowl")
+    expect(lab.sidebar.get_by_role("list", name="Vfolders")).to_contain_text("of 10 MiB, 2 files")
+    lab.screenshot("vfolders")
+    lab.sidebar.get_by_role("button", name="Move to trash data").click()
+    lab.answer("Move to Trash")
+    expect(lab.dialog).to_contain_text("is mounted by")
+
+
+def test_a_notebook_is_edited_in_place_and_nothing_in_a_vfolder_runs_as_a_page(site, open_lab):
+    server = site.with_one_gpu().lab()
+    name, fs = site.client().vfolders.create("shared").full_name, site.files()
+    output = {"output_type": "display_data", "metadata": {}, "data": {"text/html": SCRIPT}}
+    cell = {"cell_type": "code", "source": "", "execution_count": 1, "outputs": [output]}
+    notebook = {"cells": [cell | {"metadata": {"trusted": True}}], "metadata": {}}
+    notebook["metadata"]["kernelspec"] = {"name": "python3", "display_name": "Python"}
+    fs.write_text(f"{name}/a.ipynb", json.dumps(notebook | {"nbformat": 4, "nbformat_minor": 4}))
+    fs.write_text(f"{name}/page.html", SCRIPT)
+
+    lab = open_lab(server)
+    with lab.new_notebook():
+        lab.command("docmanager:open", path=f"vfolder:{name}/a.ipynb")
+    expect(lab.notebook.locator(".jp-OutputArea")).to_have_text("shown")
+    assert lab.notebook.locator(".jp-OutputArea script").count() == 0
+    expect(lab.run("6 * 7")).to_contain_text("42")
+    lab.page.keyboard.press("Control+s")
+    eventually(lambda: "6 * 7" in fs.read_text(f"{name}/a.ipynb"))
+
+    url = f"{server.url}aliquot/api/v1/vfolders/{name}/content?path=page.html"
+    with lab.page.expect_download() as download:
+        lab.page.evaluate("url => { location.href = url }", url)
+    assert (download.value.suggested_filename, lab.page.evaluate("window.owned")) == (
+        "page.html",
+        None,
+    )

@@ -1,0 +1,123 @@
+"""Vfolders on other machines."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import aliquot
+from aliquot.client.home import Home
+from tests.support.site import Site
+from tests.support.vfolders import Shell, contents, new_vfolder, run_in, succeeded
+from tests.support.waiting import eventually
+from tests.testbeds.docker import SMALL_IMAGE
+from tests.testbeds.stores import Minio, volume
+
+pytestmark = pytest.mark.full
+
+MANY = "for n in $(seq 150); do echo $n > {}/$n; done"
+ALL = {str(n): b"%d\n" % n for n in range(1, 151)}
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory, lab, dockers):
+    nas = Path(tempfile.mkdtemp(dir=lab.folder))
+    with Minio() as store:
+        more = (
+            '[controller]\nnode_grace = "8s"\nstop_grace = 1\n[storage]\nwrite_back_interval = 3\n'
+            f'[pools.default]\nimage = "{SMALL_IMAGE}"\n'
+            f'[volumes.nas]\nurl = "{nas}"\nseen_by = ["h1", "h2"]\n{volume("s3", store)}'
+        )
+        site = Site(tmp_path_factory.mktemp("farm")).with_hosts(lab, "h1", "h2", more=more)
+        site.user, site.fs, site.store, site.nas = site.start_controller(), site.files(), store, nas
+        yield site
+        for session in site.user.sessions():
+            session.stop()
+        log = (site.state() / "controller.log").read_text()
+        print(log[-6000:])
+        eventually(lambda: not [found for each in dockers for found in each.leftovers()])
+        site.close()
+    shutil.rmtree(nas)
+    assert "Traceback" not in log
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def on(node):
+    return {"selector": {"node": node}}
+
+
+@pytest.mark.parametrize("kind", ["local", "s3", "nas"])
+def test_one_job_writes_a_checkpoint_on_one_host_and_the_next_reads_it_on_the_other(farm, kind):
+    name = new_vfolder(farm.user, volume=kind)
+    script = f"head -c 20000000 /dev/urandom > {name}/model.pt; md5sum {name}/model.pt"
+    written = succeeded(run_in(farm.user, script, name, **on("h1")))
+    script = f"md5sum {name}/model.pt; ! touch {name}/x 2>&-; ! mkdir typo 2>&-; ls; ls {name}"
+    read = run_in(farm.user, script, f"{name}:ro", **on("h2"))
+    assert succeeded(read) == f"{written}{name}\nmodel.pt\n"
+    assert read.info.members[0].limits["read_only"].enforced
+
+
+def test_a_volume_that_the_node_sees_is_bound_and_not_copied(farm):
+    name = new_vfolder(farm.user, volume="nas")
+    shell = Shell(farm, farm.user, f"{name}/a b")
+    farm.fs.pipe({f"{name}/a b/x": b"at once", f"{name}/other": b""})
+    assert shell(f"cat {name}/a?b/x; ls {name}") == "at oncea b\n"
+    assert shell.session.sync().fetched == 0
+    shell.session.stop()
+
+
+def test_members_on_two_hosts_merge(farm):
+    name = new_vfolder(farm.user, volume="s3")
+    succeeded(run_in(farm.user, f"mkdir {name}/d; echo $RANK > {name}/d/$RANK", name, nodes=2))
+    assert contents(farm.fs, name) == {"d/0": b"0\n", "d/1": b"1\n"}
+
+
+def test_each_user_works_as_themselves_and_has_their_dot_folders_at_home(farm):
+    client = aliquot.Client(Home(farm.home).url, farm.add_user("ann"))
+    for name, kind in ((".config", "local"), ("bound", "nas")):
+        client.vfolders.create(name, volume=kind)
+    succeeded(run_in(client, "id -u > ~/.config/rc; mkdir bound/d", "bound", **on("h1")))
+    script = "test $(id -u) = $(cat .config/rc); echo >> .config/rc; rmdir bound/d; id -u"
+    assert int(succeeded(run_in(client, script, "bound", **on("h2")))) != os.getuid()
+
+
+@pytest.mark.parametrize("fault", ["controller", "store"])
+def test_a_fault_in_the_middle_of_writing_back_loses_nothing(farm, fault):
+    name = new_vfolder(farm.user, volume="s3")
+    command = "sh", "-ec", f"cd $ALIQUOT_VFOLDERS; {MANY.format(name)}"
+    job = farm.user.submit(command, mounts=[name])
+    eventually(lambda: farm.user.vfolders.get(name).files)
+    if fault == "controller":
+        farm.kill_controller()
+        farm.start_controller()
+    else:
+        farm.store.crash()
+        assert (job.state, job.info.phase) == ("stopping", "writing-back")
+        farm.store.start()
+    succeeded(job)
+    assert (contents(farm.fs, name), job.info.notes) == (ALL, [])
+
+
+def test_a_lost_attempt_no_longer_writes_back_but_its_work_is_kept(farm, dockers):
+    name = new_vfolder(farm.user)
+    script = (
+        f"cd $ALIQUOT_VFOLDERS/{name}; echo ready; [ $ALIQUOT_ATTEMPT = 2 ] || sleep 5; "
+        "printf $ALIQUOT_ATTEMPT > model; [ $ALIQUOT_ATTEMPT = 2 ] || sleep 600"
+    )
+    job = farm.user.submit(["sh", "-c", script], mounts=[name], retries=1)
+    eventually(job.logs)
+    host = next(each.host for each in dockers if each.name == job.info.members[0].node)
+    host.set_connected(False)
+    try:
+        succeeded(job)
+    finally:
+        host.set_connected(True)
+    eventually(lambda: not farm.user.vfolders.get(name).unsent)
+    assert contents(farm.fs, name) == {"model": b"2", f"conflict-{job.id}-1-main1/model": b"1"}
+    assert "had been given up" in job.refresh().info.notes[0]

@@ -1,0 +1,118 @@
+"""Real stores on this machine: conda-forge's MinIO, and Debian's OpenSSH for SFTP."""
+
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import s3fs
+
+from tests.support.waiting import eventually
+from tests.testbeds.hosts import run
+
+_MINIO = Path(__file__).parents[2] / "build/minio/bin/minio"
+
+
+class _Server:
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="aliquot-store"))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self._set_up()
+        return self
+
+    def __exit__(self, *_exception):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(
+                list(map(str, self._command)), env=self._variables, stdout=log, stderr=log
+            )
+
+        def is_up():
+            assert self._process.poll() is None, (self.folder / "log").read_text()
+            with suppress(OSError, httpx.TransportError):
+                return self._answers()
+
+        eventually(is_up)
+
+    def crash(self):
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self._process.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+        self._process.kill()
+        self._process.wait()
+
+
+class Minio(_Server):
+    def _set_up(self):
+        assert _MINIO.exists(), "Run `make build/minio`."
+        self.options = {"key": "aliquot", "secret": secrets.token_hex(12)}
+        self.options["endpoint_url"] = f"http://127.0.0.1:{self.port}"
+        self._command = (
+            _MINIO,
+            "server",
+            "--address",
+            f"127.0.0.1:{self.port}",
+            self.folder / "data",
+        )
+        self._variables = {
+            "HOME": str(self.folder),
+            "MINIO_ROOT_USER": self.options["key"],
+            "MINIO_ROOT_PASSWORD": self.options["secret"],
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        self.start()
+        self.fs = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
+        self.fs.mkdir("bucket")
+
+    def _answers(self):
+        url = f"{self.options['endpoint_url']}/minio/health/cluster"
+        return httpx.get(url, trust_env=False).is_success
+
+    def new_url(self):
+        return f"s3://bucket/{secrets.token_hex(4)}"
+
+
+class Sftp(_Server):
+    """It needs root, and admits root with a key of its own."""
+
+    def _set_up(self):
+        for key in ("user-key", "host-key"):
+            run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / key)
+        Path("/run/sshd").mkdir(exist_ok=True)
+        (self.folder / "config").write_text(
+            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {self.folder}/host-key\nPidFile none\n"
+            f"AuthorizedKeysFile {self.folder}/user-key.pub\nStrictModes no\nUsePAM yes\n"
+            "Subsystem sftp internal-sftp\nForceCommand internal-sftp\n"
+        )
+        self._command = "/usr/sbin/sshd", "-D", "-e", "-f", self.folder / "config"
+        self._variables = {}
+        self.options = {"key_filename": f"{self.folder}/user-key", "host_key_policy": "auto_add"}
+        self.options |= {"allow_agent": False, "look_for_keys": False}
+        self.start()
+
+    def _answers(self):
+        with socket.create_connection(("127.0.0.1", self.port)) as connection:
+            return connection.recv(3) == b"SSH"
+
+    def new_url(self):
+        return f"sftp://root@127.0.0.1:{self.port}{tempfile.mkdtemp(dir=self.folder)}"
+
+
+def volume(name, server, more=""):
+    """As `aliquot.toml` has it."""
+    values = {
+        k: str(v).lower() if isinstance(v, bool) else f'"{v}"' for k, v in server.options.items()
+    }
+    options = ", ".join(map(" = ".join, values.items()))
+    return f'[volumes.{name}]\nurl = "{server.new_url()}"\noptions = {{ {options} }}\n{more}\n'
