@@ -22,7 +22,8 @@ export function addKernelCommands(
     execute: async ({ cwd, ...config }) => {
       const kernelName = await kernelspecFor(context, config);
       if (kernelName) {
-        const args = { kernelName, cwd: cwd ?? browser?.model.path ?? '' };
+        // Given an empty folder, JupyterLab would take that of whichever file browser was used last.
+        const args = { kernelName, cwd: (cwd ?? browser?.model.path) || '/' };
         return (await commands.execute('notebook:create-new', args)) as NotebookPanel;
       }
     }

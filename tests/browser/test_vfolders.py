@@ -30,7 +30,7 @@ def test_an_uploaded_file_is_mounted_and_read_in_a_cell(site, open_lab, tmp_path
     chooser.value.set_files([tmp_path / "weights.bin", tmp_path / odd])
     item(browser, "weights.bin").click(button="right")
     with page.expect_download() as download:
-        page.get_by_role("menuitem", name="Download").click()
+        page.get_by_role("menuitem", name="Download", exact=True).click()
     assert download.value.path().read_bytes() == weights
 
     item(browser, odd).dblclick()

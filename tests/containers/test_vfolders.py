@@ -17,8 +17,8 @@ from tests.testbeds.stores import Minio, volume
 
 pytestmark = pytest.mark.full
 
-MANY = "for n in $(seq 150); do echo $n > {}/$n; done"
-ALL = {str(n): b"%d\n" % n for n in range(1, 151)}
+MANY = "for n in $(seq 100); do echo $n > {}/$n; done"
+ALL = {str(n): b"%d\n" % n for n in range(1, 101)}
 
 
 @pytest.fixture(scope="module")

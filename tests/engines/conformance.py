@@ -13,11 +13,23 @@ import pytest
 
 from aliquot.allocation.allocator import allocate
 from aliquot.allocation.capacity import Free
-from aliquot.engines.protocol import Cause, EngineError, MemberRef, MemberSpec, Program
+from aliquot.engines.content import no_content
+from aliquot.engines.protocol import (
+    CHANGED,
+    COPY_MISSING,
+    Cause,
+    CopyRef,
+    EngineError,
+    MemberRef,
+    MemberSpec,
+    MountSpec,
+    Program,
+)
 from aliquot.model.frames import Stream
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import TerminalSize
 from aliquot.model.resources import Resources
+from aliquot.storage.tree import Entry, Kind
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
 ECHO_SERVER = """
@@ -373,3 +385,28 @@ print(peer.recv(5).decode())
             ["python3", "-c", script, bench.prepared.controller_url], ref=ref
         )
         assert output == b"hello\n"
+
+    async def test_a_copy_is_mounted_and_outlasts_its_member(self, bench):
+        copy = CopyRef(ref := bench.new_ref(), 0, True)
+        await bench.engine.copies.make(copy)
+        given = await bench.engine.copies.write(copy, Entry("d/x", Kind.FILE), None, no_content())
+        await bench.spec("", ref=ref)
+        script = f'cd "{bench.prepared.vfolders_folder}/data/sub" && echo new >> d/x && ln -s / out'
+        await bench.finish(script, ref=ref, mounts=(MountSpec("data/sub", False, None),))
+        with pytest.raises(EngineError, match="may still be running"):
+            await bench.engine.copies.scan(copy, is_last=True)
+        await bench.engine.teardown([ref])
+
+        copies = (await bench.restart()).engine.copies
+        assert {each.path for each in await copies.scan(copy, is_last=True)} == {"d", "d/x", "out"}
+        with pytest.raises(EngineError) as error:
+            await copies.write(copy, given, given.version, no_content())
+        async with copies.open(copy, "d/x") as opened:
+            assert (error.value.code, [p async for p in opened.content]) == (CHANGED, [b"new\n"])
+        with pytest.raises(EngineError):
+            async with copies.open(copy, "out/etc/passwd"):
+                pass
+        await copies.discard(ref)
+        with pytest.raises(EngineError) as error:
+            await copies.scan(copy, is_last=True)
+        assert error.value.code == COPY_MISSING

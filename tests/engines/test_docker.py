@@ -1,11 +1,13 @@
 import json
 import os
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
 from aliquot.engines.docker.engine import DockerEngine
-from aliquot.engines.protocol import Cause, EngineContext
+from aliquot.engines.protocol import Cause, EngineContext, MountSpec
 from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.quantities import MiB
 from aliquot.model.resources import Resources
@@ -106,3 +108,11 @@ async def test_a_container_that_someone_removes_is_reported_lost(bench, docker):
     docker("rm", "-f", f"aliquot-{ref.id}")
     ending = (await bench.engine.watch(ref)).ending
     assert (ending.cause, ending.detail) == (Cause.LOST, "Its container on box was removed.")
+
+
+async def test_a_link_that_is_swapped_in_for_a_sub_folder_starts_no_command(bench, lab):
+    root = Path(tempfile.mkdtemp(dir=lab.folder))
+    (root / "sub").symlink_to("/etc")
+    mounts = (MountSpec("data/sub", False, str(root), "sub"),)
+    ending, output = await bench.finish("echo ran", mounts=mounts)
+    assert (ending.cause, b"ran" in output) == (Cause.START_FAILED, False)

@@ -10,7 +10,7 @@ import pytest
 from aliquot.client.vfolders.places import Places
 from aliquot.storage.copying import copy_all, measure
 from aliquot.storage.posix import PosixTree
-from aliquot.storage.tree import PIECE, Kind
+from aliquot.storage.tree import PIECE, ROOT, Kind
 from aliquot.storage.urls import remote_tree
 from tests.support.vfolders import ODD_NAMES, new_vfolder
 
@@ -62,7 +62,7 @@ def test_a_file_appears_whole_and_is_read_in_parts(tree):
     assert write(tree, "a/b/file", data).version == tree.stat("a/b/file").version != first.version
     with tree.open("a/b/file") as reader:
         assert reader.read(PIECE - 2, PIECE + 2) == data[PIECE - 2 : PIECE + 2]
-    assert (read(tree, "a/b/file") == data, measure(tree, "")) == (True, (len(data), 1))
+    assert (read(tree, "a/b/file") == data, measure(tree, ROOT)) == (True, (len(data), 1))
     assert refusal(write, tree, "a/b/file", b"", exclusive=True) == errno.EEXIST
 
 
@@ -107,7 +107,7 @@ def test_no_path_or_link_leads_out(tree, tmp_path):
     for path in ("../secret", "in/../../secret", str(tmp_path / "secret")):
         assert refusal(read, tree, path) == refusal(write, tree, path, b"") == errno.EINVAL
     (tmp_path / "copy").mkdir()
-    copy_all(tree, "", PosixTree(tmp_path / "copy"), "")
+    copy_all(tree, ROOT, PosixTree(tmp_path / "copy"), "")
     assert os.readlink(tmp_path / "copy/far") == str(tmp_path)
     tree.remove_all("far")
     assert ((tmp_path / "secret").read_text(), (tmp_path / "planted").exists()) == ("secret", False)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize(
 class Fixtures(abstract.AbstractFixtures):
     @pytest.fixture
     def fs(self, place):
-        return place.fs
+        return place.files()
 
     @pytest.fixture
     def fs_path(self, place):

@@ -124,11 +124,11 @@ def cp(
                 raise InvalidInput(f"{quoted(text)} is a folder. Add -R to copy all of it.")
             if entry.kind == "other":
                 raise InvalidInput(f"{quoted(text)} is not a plain file.")
-            total += measure(source.tree, source.path).size
-        copies.append((source, there))
+            total += measure(source.tree, entry).size
+        copies.append((source, entry, there))
     with metered("Copying", total) as meter, _about(target):
-        for source, there in copies:
-            source.copy_to(there, meter.advance)
+        for source, entry, there in copies:
+            source.copy_to(there, entry, meter.advance)
 
 
 def _hint_at_vfolder(paths: list[str]) -> None:

@@ -33,6 +33,7 @@ from aliquot.model.views import API_PATH, API_VERSION
 T = TypeVar("T")
 
 _PATIENCE = 20.0
+_SLICE = 1 << 18
 _TIMEOUT = httpx.Timeout(60.0, connect=10.0)
 _SLOW_TIMEOUT = httpx.Timeout(None, connect=10.0)
 _NETWORK_ERRORS = (httpx.TransportError, OSError, EOFError, InvalidHandshake)
@@ -67,8 +68,9 @@ class Connection:
             request = self._client().build_request(
                 method,
                 self._base + target,
-                content=content,
-                headers=self._headers(headers),
+                content=_in_slices(memoryview(content)) if content else None,
+                headers=self._headers(headers)
+                | ({"Content-Length": str(len(content))} if content else {}),
                 timeout=_SLOW_TIMEOUT if is_slow else _TIMEOUT,
             )
             return self._client().send(request, stream=stream)
@@ -223,6 +225,12 @@ class Connection:
                 f"{self.url} answered {status}, and not as version {API_VERSION} of Aliquot's API "
                 "does. Check the address, and that both sides have the same major version."
             )
+
+
+async def _in_slices(content: memoryview) -> AsyncIterator[bytes]:
+    """Given bytes, httpx would copy them whole, and keep them until the collector comes."""
+    for start in range(0, len(content), _SLICE):
+        yield bytes(content[start : start + _SLICE])
 
 
 def target_of(path: str, query: Mapping[str, object]) -> str:

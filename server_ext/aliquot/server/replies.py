@@ -24,6 +24,7 @@ _NEVER_A_PAGE = {
     "Content-Security-Policy": "sandbox; default-src 'none'",
     "Cache-Control": "no-store",
 }
+_SLICE = 1 << 18
 _INBOX_SIZE = 16
 _PROBE_INTERVAL = 1
 
@@ -98,8 +99,9 @@ class BoundedBody(JsonErrors):
                 self.set_header(name, value)
             try:
                 while piece is not None:
-                    self.write(piece)
-                    await self.flush()
+                    for start in range(0, len(piece), _SLICE):  # Tornado copies what it is given.
+                        self.write(piece[start : start + _SLICE])
+                        await self.flush()
                     piece = await anext(pieces, None)
             except (AliquotError, StreamClosedError):
                 self.detach().close()

@@ -22,18 +22,17 @@ class Amount(NamedTuple):
         return Amount(self.size + times * other.size, self.files + times * other.files)
 
 
-def measure(tree: Tree, path: str) -> Amount:
-    top = tree.stat(path)
+def measure(tree: Tree, top: Entry) -> Amount:
     total = Amount.of(top)
-    for entry in tree.walk(path) if top.kind is Kind.FOLDER else ():
+    for entry in tree.walk(top.path) if top.kind is Kind.FOLDER else ():
         total = total.plus(Amount.of(entry))
     return total
 
 
 def copy_file(
-    source: Tree, path: str, target: Tree, target_path: str, progress: Progress = int
+    source: Tree, file: Entry, target: Tree, target_path: str, progress: Progress = int
 ) -> Entry:
-    with source.open(path) as reader, target.draft(target_path, reader.entry) as draft:
+    with source.open_known(file) as reader, target.draft(target_path, reader.entry) as draft:
         progress(draft.resumed_at)
         for piece in reader.pieces(draft.resumed_at):
             draft.write(piece)
@@ -42,26 +41,26 @@ def copy_file(
 
 
 def copy_all(
-    source: Tree, path: str, target: Tree, target_path: str, progress: Progress = int
+    source: Tree, top: Entry, target: Tree, target_path: str, progress: Progress = int
 ) -> None:
     """Links are copied as links. Sockets, pipes and devices have no content, and are left out."""
 
     def copy(entry: Entry) -> None:
-        there = join(target_path, relative_to(entry.path, path))
+        there = join(target_path, relative_to(entry.path, top.path))
         if entry.link is not None:
             target.make_link(there, entry.link)
         elif entry.kind is Kind.FILE:
-            copy_file(source, entry.path, target, there, progress)
+            copy_file(source, entry, target, there, progress)
         elif entry.kind is Kind.FOLDER:
             target.make_folder(there)
 
     def below() -> Iterator[Entry]:
-        for entry in source.walk(path):
+        for entry in source.walk(top.path):
             if entry.kind is Kind.FOLDER:
                 copy(entry)  # In order, so that no two threads race to make it.
             else:
                 yield entry
 
-    copy(top := source.stat(path))
+    copy(top)
     if top.kind is Kind.FOLDER:
         in_parallel(copy, below(), threads=4)

@@ -52,10 +52,8 @@ class FlatTree(RemoteTree):
         self._check_folder(path)
         return map(self._shown, self._below(path))
 
-    def open(self, path: str) -> Reader:
-        if (entry := self.stat(path)).kind is not Kind.FILE:
-            raise not_a(Kind.FILE, entry)
-        return Reader(entry, lambda start, count: self._fetch(entry, start, count))
+    def _read(self, file: Entry) -> Reader:
+        return Reader(file, lambda start, count: self._fetch(file, start, count))
 
     def put(self, path: str, file: Path, like: Entry | None = None) -> Entry:
         return self._replace(path, path, file)
@@ -80,8 +78,7 @@ class FlatTree(RemoteTree):
         self._delete(entry)
 
     def move(self, path: str, target: str) -> None:
-        self.check_move(path, target)
-        copy_all(self, path, self, target)
+        copy_all(self, self.check_move(path, target), self, target)
         self.remove_all(path)
 
     def _keep_parent(self, path: str) -> None:

@@ -5,11 +5,13 @@ in, and whenever, nothing outside is read or written.
 """
 
 import errno
+import io
 import os
 import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from aliquot.storage.ownership import Ownership
@@ -97,20 +99,13 @@ class PosixTree(Tree):
                     with suppress(FileNotFoundError):
                         yield _entry_in(folder, name, join(path, name))
 
-    def open(self, path: str) -> Reader:
-        with _about(path), self._beside(path) as (folder, name):
-            if (entry := _entry_in(folder, name, path)).kind is not Kind.FILE:
-                raise not_a(Kind.FILE, entry)
-            file = open(os.open(name, _PLAIN, dir_fd=folder), "rb", buffering=0)  # noqa: SIM115
-        if (entry := _entry(path, os.fstat(file.fileno()))).kind is not Kind.FILE:
-            file.close()
+    def _read(self, file: Entry) -> Reader:
+        with _about(file.path), self._beside(file.path) as (folder, name):
+            opened = io.FileIO(os.open(name, _PLAIN, dir_fd=folder))
+        if (entry := _entry(file.path, os.fstat(opened.fileno()))).kind is not Kind.FILE:
+            opened.close()
             raise not_a(Kind.FILE, entry)
-        return Reader(
-            entry,
-            lambda start, count: _read(file.fileno(), start, count),
-            file.close,
-            file.fileno(),
-        )
+        return Reader(entry, partial(_read_part, opened), opened.close, opened.fileno())
 
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
         """It begins in the nearest folder that exists, so that a failed one leaves no trace."""
@@ -272,8 +267,8 @@ class PosixTree(Tree):
                 raise
 
 
-def _read(file: int, start: int, count: int) -> bytes:
-    data = os.pread(file, count, start)
+def _read_part(opened: io.FileIO, start: int, count: int) -> bytes:
+    data = os.pread(file := opened.fileno(), count, start)
     while len(data) < count and (more := os.pread(file, count - len(data), start + len(data))):
         data += more
     return data

@@ -10,9 +10,11 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from botocore.parsers import ResponseParserError
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
@@ -52,6 +54,9 @@ def _about(path: str) -> Iterator[None]:
         answer = getattr(error.__cause__ or error, "response", None)
         said = answer.get("Error", {}) if isinstance(answer, dict) else {}
         code, text = said.get("Code"), str(said.get("Message") or error or repr(error)).rstrip(".")
+        if isinstance(error.__cause__ or error, ResponseParserError):
+            # Its text has the answer, which may be from a service that only the controller reaches.
+            raise unreachable("it does not answer as S3 does") from None
         if code == "PreconditionFailed":
             raise changed(path) from None
         if code in _ERRORS:
@@ -69,10 +74,21 @@ class S3Tree(FlatTree):
         self._fs = S3FileSystem(**{**options, "config_kwargs": settings}, skip_instance_cache=True)
         self._fs.retries = 2
 
-    def walk(self, path: str) -> Iterator[Entry]:
+    def list(self, path: str) -> Iterator[Entry]:
+        found = self._in_folder(path, Delimiter="/")
+        return (self._shown(entry) for entry in found if entry.path != path)
+
+    def _in_folder(self, path: str, **more: Any) -> Iterator[Entry]:
+        """Whatever has keys below it is a folder."""
+        found = self._listed(self._prefix(path), **more)
+        if first := next(found, None):
+            return chain([first], found)
         self._check_folder(path)
+        return found
+
+    def walk(self, path: str) -> Iterator[Entry]:
         seen = {path}
-        for entry in self._listed(self._prefix(path)):
+        for entry in self._in_folder(path):
             missing, above = [], entry.path if entry.kind is Kind.FOLDER else parent_of(entry.path)
             while above not in seen:
                 missing.append(above)

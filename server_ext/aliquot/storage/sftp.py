@@ -84,9 +84,8 @@ class SftpTree(RemoteTree):
             names = (n for n in found if is_inside(n) and not n.startswith(DRAFT_PREFIX))
             return iter([self._described(ftp, join(path, n), found[n]) for n in names])
 
-    def open(self, path: str) -> Reader:
-        if (entry := self.stat(path)).kind is not Kind.FILE:
-            raise not_a(Kind.FILE, entry)
+    def _read(self, file: Entry) -> Reader:
+        entry, path = file, file.path
 
         def fetch(start: int, count: int) -> bytes:
             with self._connected(path) as ftp, ftp.open(self._full(path), "rb") as file:

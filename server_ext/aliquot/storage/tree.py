@@ -11,7 +11,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -45,6 +45,9 @@ class Entry:
     """It changes whenever a file or a link does, and may change when they do not."""
     mode: int | None = None
     link: str | None = None
+
+
+ROOT = Entry("", Kind.FOLDER)
 
 
 def failure(number: int, path: str, text: str | None = None) -> OSError:
@@ -161,7 +164,7 @@ class Tree(ABC):
         """What a folder has, in no order."""
 
     @abstractmethod
-    def open(self, path: str) -> Reader: ...
+    def _read(self, file: Entry) -> Reader: ...
 
     @abstractmethod
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
@@ -184,6 +187,27 @@ class Tree(ABC):
 
     def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Let go of any connections."""
+
+    def open(self, path: str) -> Reader:
+        return self.open_known(self.stat(path))
+
+    def open_known(self, entry: Entry) -> Reader:
+        """That saves a far store a request. A later version may be read, or fail as `changed`."""
+        if entry.kind is not Kind.FILE:
+            raise not_a(Kind.FILE, entry)
+        return self._read(entry)
+
+    def content(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        """Of what a path leads to."""
+        with self.open_known(self.resolve(path)) as reader:
+            return b"".join(reader.pieces(start, end))
+
+    def look_into(self, path: str, *, recursive: bool) -> Iterator[Entry]:
+        """List or walk the folder that a path leads to, under that path."""
+        if (top := self.resolve(path)).kind is not Kind.FOLDER:
+            raise not_a(Kind.FOLDER, top)
+        for entry in self.walk(top.path) if recursive else self.list(top.path):
+            yield replace(entry, path=join(path, relative_to(entry.path, top.path)))
 
     def find(self, path: str) -> Entry | None:
         try:
@@ -230,8 +254,12 @@ class Tree(ABC):
         try:
             if (entry := self.stat(path)).kind is not Kind.LINK:
                 return entry
+        except FileNotFoundError:
+            # A store of objects says that too if there is a link further up.
+            if (above := self.find(parent_of(path))) and above.kind is Kind.FOLDER:
+                raise
         except OSError as error:
-            if error.errno not in (errno.ELOOP, errno.ENOENT):
+            if error.errno != errno.ELOOP:
                 raise
         here, left, links = "", parts_of(path), 0
         while left:

@@ -22,7 +22,7 @@ class VfolderFile(AbstractBufferedFile):  # type: ignore[misc]
 
     def __init__(self, fs: Any, path: str, place: Place, mode: str, **options: Any) -> None:
         if mode == "rb":
-            self._reader = place.tree.open(place.followed()[0].path)
+            self._reader = place.tree.open_known(place.followed()[1])
             options["size"] = self._reader.entry.size
         super().__init__(fs, path, mode, **options)
         if mode != "rb":

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from glob import has_magic
+from operator import itemgetter
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -19,7 +20,7 @@ from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.vfolders.places import Place, Places, local_place
 from aliquot.client.vfolders.tree import as_os_errors
 from aliquot.model.vfolders import PROTOCOL
-from aliquot.storage.tree import Entry, Kind, failure, join, not_a, relative_to
+from aliquot.storage.tree import ROOT, Entry, Kind, failure, join, not_a, relative_to
 
 Info = dict[str, Any]
 
@@ -67,10 +68,13 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def info(self, path: str, **_options: Any) -> Info:
         path = self._strip_protocol(path)
-        return _info(path, self._place(path).followed()[1] if path else Entry("", Kind.FOLDER))
+        return _info(path, self._place(path).followed()[1] if path else ROOT)
 
     def ls(self, path: str, detail: bool = True, **_options: Any) -> list[Any]:
-        found = sorted(self._below(self._strip_protocol(path), False), key=lambda i: i["name"])
+        try:
+            found = sorted(self._below(self._strip_protocol(path), False), key=itemgetter("name"))
+        except NotADirectoryError:
+            found = [self.info(path)]
         return found if detail else [info["name"] for info in found]
 
     def find(
@@ -82,9 +86,11 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
         **options: Any,
     ) -> Any:
         path = self._strip_protocol(path)
-        if maxdepth is not None or not path or not self.isdir(path):
+        if maxdepth is not None or not path:
             return super().find(path, maxdepth, withdirs, detail, **options)
-        infos = self.info(path), *self._below(path, True)
+        infos = list(filter(None, [self._look(path)]))
+        if infos and infos[0]["type"] == "directory":
+            infos += self._below(path, True)
         found = {info["name"]: info for info in infos if withdirs or info["type"] != "directory"}
         return dict(sorted(found.items())) if detail else sorted(found)
 
@@ -103,14 +109,11 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
             with as_os_errors():
                 vfolders = run(AsyncVfolders(self._places.connection).list())
             ready = (each for each in vfolders if each.state == "ready")
-            yield from (_info(each.full_name, Entry("", Kind.FOLDER)) for each in ready)
+            yield from (_info(each.full_name, ROOT) for each in ready)
             return
-        place, top = self._place(path).followed()
-        if top.kind is not Kind.FOLDER:
-            yield _info(path, top)
-            return
-        for entry in (place.tree.walk if recursive else place.tree.list)(top.path):
-            name, link = join(path, relative_to(entry.path, top.path)), entry.link
+        place = self._place(path)
+        for entry in place.tree.look_into(place.path, recursive=recursive):
+            name, link = join(path, relative_to(entry.path, place.path)), entry.link
             # A link to a folder stays a link, so that no walk goes round in circles.
             if link and (target := self._look(name)) and target["type"] == "file":
                 yield target | {"islink": True, "destination": link}
@@ -181,9 +184,10 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **_options: Any
     ) -> bytes:
-        place, entry = self._place(path).followed()
-        with place.tree.open(entry.path) as reader:
-            return b"".join(reader.pieces(*slice(start, end).indices(reader.entry.size)[:2]))
+        if min(start or 0, end or 0) < 0:
+            start, end, _ = slice(start, end).indices(self.size(path))
+        place = self._place(path)
+        return place.tree.content(place.path, start or 0, end)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_options: Any) -> None:
         with self.open(path, "xb" if mode == "create" else "wb") as file:
@@ -292,7 +296,7 @@ def _copy_one(source: Place, target: Place, callback: Any) -> None:
         target.to_write().make_folder(target.path)
     elif entry.kind is Kind.FILE:
         callback.set_size(entry.size)
-        source.copy_to(target, callback.relative_update)
+        source.copy_to(target, entry, callback.relative_update)
     else:
         raise not_a(Kind.FILE, entry)
 

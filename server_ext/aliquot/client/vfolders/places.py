@@ -47,8 +47,8 @@ class Place:
         tree = self.to_write()
         tree.remove_all(self.path) if recursive else tree.remove(self.path)
 
-    def copy_to(self, target: "Place", progress: Progress = int) -> None:
-        """With all that is below it. Each file appears whole."""
+    def copy_to(self, target: "Place", entry: Entry, progress: Progress = int) -> None:
+        """What `followed` gave, with all that is below it. Each file appears whole."""
         tree = target.to_write()
         if isinstance(self.tree, ApiTree) and isinstance(tree, ApiTree):
             return tree.copy_from(self.tree, self.path, target.path)
@@ -56,7 +56,7 @@ class Place:
             inner, outer = (tree.root / target.path).resolve(), self.tree.root / self.path
             if inner.is_relative_to(outer.resolve()):
                 raise failure(errno.EINVAL, self.path, "It cannot be copied onto or into itself")
-        return copy_all(self.tree, self.path, tree, target.path, progress)
+        return copy_all(self.tree, entry, tree, target.path, progress)
 
 
 def _identity(tree: Tree) -> object:

@@ -17,7 +17,7 @@ from aliquot.model.quantities import format_size
 from aliquot.model.validation import Input, validated
 from aliquot.model.vfolder_views import FileView, UploadView
 from aliquot.storage.errors import as_os_error
-from aliquot.storage.tree import Draft, Entry, Kind, Reader, Tree, not_a
+from aliquot.storage.tree import PIECE, Draft, Entry, Reader, Tree
 from aliquot.storage.views import entry_of
 
 notices = logging.getLogger("aliquot.notices")
@@ -51,15 +51,18 @@ class ApiTree(Tree):
     def walk(self, path: str) -> Iterator[Entry]:
         return self._listed(path, recursive=True)
 
-    def open(self, path: str) -> Reader:
-        if (entry := self.stat(path)).kind is not Kind.FILE:
-            raise not_a(Kind.FILE, entry)
+    def look_into(self, path: str, *, recursive: bool) -> Iterator[Entry]:
+        return self._listed(path, recursive)
 
+    def content(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        return self.ask("GET", "content", path=path, start=start, end=end).content
+
+    def _read(self, file: Entry) -> Reader:
         def fetch(start: int, count: int) -> bytes:
-            part = {"start": start, "end": start + count, "version": entry.version}
-            return self.ask("GET", "content", None, path=path, **part).content
+            part = {"start": start, "end": start + count, "version": file.version}
+            return self.ask("GET", "content", None, path=file.path, **part).content
 
-        return Reader(entry, fetch)
+        return Reader(file, fetch)
 
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
         return _Upload(self, path, like, exclusive)
@@ -122,16 +125,16 @@ class _Upload(Draft):
         self._offset, self._is_kept = 0, False
         if like:
             self._file |= {"mode": like.mode, "modified": max(0, like.modified) or None}
-        if like and like.size > requests.MAX_PIECE:
+        if like and like.size > PIECE:
             self._begin(size=like.size, key=like.version)
             self.resumed_at, self._is_kept = self._offset, True
             if self.resumed_at:
                 notices.info("Resuming %r after %s.", path, format_size(self.resumed_at))
 
     def write(self, data: bytes) -> None:
-        for start in range(0, len(data), requests.MAX_PIECE):
-            self._unsent += data[start : start + requests.MAX_PIECE]
-            if len(self._unsent) > requests.MAX_PIECE:
+        for start in range(0, len(data), PIECE):
+            self._unsent += data[start : start + PIECE]
+            if len(self._unsent) > PIECE:
                 self._send()
 
     def commit(self) -> Entry:
@@ -159,7 +162,7 @@ class _Upload(Draft):
     def _send(self) -> None:
         if self._route is None:
             self._begin()
-        piece = bytes(self._unsent[: requests.MAX_PIECE])
+        piece = bytes(self._unsent[:PIECE])
         self._tree.ask("POST", str(self._route), piece, offset=self._offset)
         del self._unsent[: len(piece)]
         self._offset += len(piece)

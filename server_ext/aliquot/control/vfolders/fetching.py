@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
+from operator import methodcaller
 
 from aliquot.control.vfolders.exchange import Digest, Exchange, plain_digest, together
 from aliquot.control.vfolders.files import each_of
@@ -78,6 +79,10 @@ class Fetch:
                     return
                 if error.code != CHANGED or not tries_left:
                     raise
+            path = self._exchange.stored(entry.path)
+            if (now := await self._exchange.store.run(methodcaller("find", path))) is None:
+                return
+            entry = replace(now, path=entry.path)
 
     async def _write(self, entry: Entry) -> Base:
         exchange, base = self._exchange, self._bases.get(entry.path)
@@ -87,7 +92,8 @@ class Fetch:
             return Base(made.version, entry.version, plain_digest(entry))
 
         store, digest = exchange.store, Digest()
-        reader = await store.run(lambda tree: tree.open(exchange.stored(entry.path)))
+        stored = replace(entry, path=exchange.stored(entry.path))
+        reader = await store.run(lambda tree: tree.open_known(stored))
         like = replace(reader.entry, path=entry.path)
         async with aclosing(each_of(store, map(digest.add, reader.pieces()))) as pieces:
             made = await exchange.copies.write(

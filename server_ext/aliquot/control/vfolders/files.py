@@ -125,10 +125,10 @@ class Files:
         top = await source.run(lambda tree: tree.resolve(path))
         if source.vfolder.id == store.vfolder.id and is_within(target, top.path):
             raise InvalidInput(f"{quoted(path)} cannot be copied onto itself, or into itself.")
-        amount = await source.run(lambda tree: measure(tree, top.path))
+        amount = await source.run(lambda tree: measure(tree, top))
 
         def work(tree: Tree) -> None:
-            copy_all(source.tree(), top.path, tree, target)
+            copy_all(source.tree(), top, tree, target)
 
         async with self.turn(store, target) as before:
             growth = amount.plus(Amount.of(before), -1)

@@ -26,7 +26,7 @@ from aliquot.model.vfolder_requests import (
 )
 from aliquot.model.vfolders import EVERYONE, Vfolder, VfolderState
 from aliquot.storage.copying import Amount, copy_all
-from aliquot.storage.tree import failure
+from aliquot.storage.tree import ROOT, failure
 
 log = logging.getLogger("aliquot")
 
@@ -95,7 +95,7 @@ class Keeper:
         try:
             await self._usage.check(clone, self._catalogue.get(original.id).size)
             store = self._stores.of(clone, by.name)
-            await store.finish(lambda tree: copy_all(source.tree(), "", tree, "", progress))
+            await store.finish(lambda tree: copy_all(source.tree(), ROOT, tree, "", progress))
             await self._usage.measure(clone.id)
             with store.explained():
                 progress(0)

@@ -206,7 +206,7 @@ class WriteBack:
             return None
 
         def read(tree: Tree) -> str:
-            with tree.open(there.path) as reader:
+            with tree.open_known(there) as reader:
                 return str(Digest(reader.pieces()))
 
         return await self._store.run(read)

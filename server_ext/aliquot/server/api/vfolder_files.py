@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import AsyncGenerator, Iterator
-from dataclasses import replace
 from itertools import islice
 from urllib.parse import quote
 
@@ -17,7 +16,7 @@ from aliquot.model.vfolder_views import FileView, UploadView
 from aliquot.model.vfolders import Vfolder
 from aliquot.server.api.routing import Call, Download, route
 from aliquot.server.replies import error_body
-from aliquot.storage.tree import Entry, Kind, Reader, Tree, changed, join, not_a, relative_to
+from aliquot.storage.tree import Entry, Reader, Tree, changed
 from aliquot.storage.views import file_view
 
 _LINES_AT_ONCE = 500
@@ -50,14 +49,10 @@ async def files(call: Call, vfolder: Vfolder, query: requests.ListQuery) -> Down
     Each line is a `FileView` as JSON. If the listing fails part-way, the last is an error.
     """
     store = _to_read(call, vfolder)
-    top = await store.run(lambda tree: tree.resolve(query.path))
 
     def batches() -> Iterator[bytes]:
-        if top.kind is not Kind.FOLDER:
-            raise not_a(Kind.FOLDER, top)
-        found = store.tree().walk(top.path) if query.recursive else store.tree().list(top.path)
-        named = (replace(e, path=join(query.path, relative_to(e.path, top.path))) for e in found)
-        lines = (f"{json.dumps(dict(file_view(each)))}\n" for each in named)
+        found = store.tree().look_into(query.path, recursive=query.recursive)
+        lines = (f"{json.dumps(dict(file_view(each)))}\n" for each in found)
         while batch := "".join(islice(lines, _LINES_AT_ONCE)):
             yield batch.encode()
 
@@ -80,7 +75,7 @@ async def read_file(call: Call, vfolder: Vfolder, query: requests.ReadQuery) -> 
     """Read a file, or a part of it. It comes as an attachment, which no browser shows as a page."""
 
     def opened(tree: Tree) -> Reader:
-        reader = tree.open(tree.resolve(query.path).path)
+        reader = tree.open_known(tree.resolve(query.path))
         if query.version not in (None, reader.entry.version):
             reader.close()
             raise changed(query.path)
