@@ -86,7 +86,7 @@ def measure(folder, store, kind, original):
 
 def main():
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    with tempfile.TemporaryDirectory() as folder, Minio() as store:
+    with tempfile.TemporaryDirectory() as folder, Minio(on_disk=True) as store:
         with (original := Path(folder, "large")).open("wb") as file:
             for _ in range(SIZE // MIB):
                 file.write(os.urandom(MIB))

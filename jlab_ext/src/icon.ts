@@ -18,9 +18,9 @@ export const launcherIconUrl = `data:image/svg+xml,${encodeURIComponent(
 export const vfolderIcon = new LabIcon({
   name: 'aliquot:vfolder',
   svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
-    <g class="jp-icon3" fill="none" stroke="#616161" stroke-width="2">
+    <g class="jp-icon3" fill="#616161">
       <ellipse cx="12" cy="6" rx="8" ry="3"/>
-      <path d="M4 6v12c0 1.7 3.6 3 8 3s8-1.3 8-3V6M4 12c0 1.7 3.6 3 8 3s8-1.3 8-3"/>
+      <path d="M4 8.5a8 3 0 0 0 16 0V12a8 3 0 0 1-16 0zm0 5.5a8 3 0 0 0 16 0v4a8 3 0 0 1-16 0z"/>
     </g>
   </svg>`
 });

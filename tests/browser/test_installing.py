@@ -44,21 +44,16 @@ def repository(pytestconfig, tmp_path):
 
 @pytest.fixture(params=["wheel", "git"])
 def site(request, repository, tmp_path):
-    source = f"git+{repository.as_uri()}"
+    """A wheel, made by way of the sdist, with uv; and the repository with pip."""
+    env, constraints = tmp_path / "env", ("--constraint", repository / "constraints.txt")
     if request.param == "wheel":
-        run(
-            sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository
-        )  # By way of the sdist.
-        (source,) = (tmp_path / "dist").glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(
-        tmp_path / "env/bin/pip",
-        "install",
-        "--constraint",
-        repository / "constraints.txt",
-        source,
-        cwd=tmp_path,
-    )
+        run(sys.executable, "-m", "build", "--installer=uv", "-o", tmp_path / "dist", repository)
+        (wheel,), uv = (tmp_path / "dist").glob("*.whl"), (sys.executable, "-m", "uv")
+        run(*uv, "venv", "--python", sys.executable, env)
+        run(*uv, "pip", "install", "--python", env, *constraints, wheel, cwd=tmp_path)
+    else:
+        run(sys.executable, "-m", "venv", env)
+        run(env / "bin/pip", "install", *constraints, f"git+{repository.as_uri()}", cwd=tmp_path)
     shutil.rmtree(repository)
     site = Site(tmp_path / "site", tmp_path / "env/bin")
     yield site

@@ -13,9 +13,11 @@ from aliquot.db.database import Database, snapshot
 from aliquot.db.records import AuditRecord, IdleWarning, KeyRecord
 from aliquot.db.store import Store
 from aliquot.db.team_store import TeamStore
+from aliquot.db.vfolder_store import VfolderStore
 from aliquot.model.config import NodeConfig, Prices
 from aliquot.model.errors import Conflict
 from aliquot.model.team import Membership, Project, ProjectRole, Quota, UnixAccount, User
+from aliquot.model.vfolders import Mode, Vfolder
 from tests.support.records import queued, ran
 
 ACCOUNT = UnixAccount("zoë", 2_100_000_001, 100, (7, 8), "/home/zoë")
@@ -26,6 +28,7 @@ USER = User(
     quota=Quota(memory=2**42),
     projects={"lab": Membership(ProjectRole.ADMIN)},
 )
+VFOLDER = Vfolder("id", "zoë", "data", "zoë", 1, "local", quota=2**50, shares={"*": Mode.READ_ONLY})
 KEY = KeyRecord("k", "zoë", "digest", None, 1_800_000_000.123456, None)
 
 
@@ -36,6 +39,7 @@ def database(new_database):
 
 
 def fill(database):
+    VfolderStore(database).save(VFOLDER)
     store, team = Store(database), TeamStore(database)
     ran(store, queued("a", account=ACCOUNT), 10.5, 20.5, prices=Prices(gpu=Decimal("0.1")))
     running = ran(store, queued("b"), 30, None, members=2)
@@ -97,6 +101,11 @@ def test_the_team_reads_back_and_a_removed_project_takes_its_memberships(databas
     assert set(team.projects()) == {Project("default"), Project("lab", pools=())}
     team.remove_project("lab")
     assert team.users()[0].projects == {}
+
+
+def test_a_vfolder_reads_back(database):
+    fill(database)
+    assert VfolderStore(database).vfolders() == [VFOLDER]
 
 
 def test_measurements_add_up(database):

@@ -29,6 +29,8 @@ def docker(dockers):
 @pytest.fixture
 async def bench(tmp_path, lab, docker, monkeypatch):
     monkeypatch.setenv("PATH", lab.path_before(os.environ["PATH"]))
+    for patience in ("_WAIT_FOR_KNOWN", "_WAIT_FOR_NEW"):  # These tests need the node at once.
+        monkeypatch.setattr(f"aliquot.engines.docker.nodes.{patience}", 120)
     nodes = {"box": NodeConfig(engine="docker", address=docker.address)}
     config = ControllerConfig(stop_grace=1)
     async with greeter() as url:

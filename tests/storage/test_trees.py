@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from aliquot.client.vfolders.places import Places
-from aliquot.storage.copying import copy_all, measure
+from aliquot.storage.copying import copy_all, measure, move_by_copying
 from aliquot.storage.posix import PosixTree
 from aliquot.storage.tree import PIECE, ROOT, Kind
 from aliquot.storage.urls import remote_tree
@@ -138,3 +138,26 @@ def test_a_link_that_is_swapped_in_at_any_moment_is_not_followed(tmp_path):
         done.set()
         thread.join()
     assert (set(seen), errno.ELOOP in refused) == ({b"inside"}, True)
+
+
+def test_a_file_that_is_rewritten_in_place_is_not_read_on_unless_it_only_grew(tmp_path):
+    (file := tmp_path / "file").write_bytes(b"old")
+    os.utime(file, (1, 1))
+    with PosixTree(tmp_path).open("file") as reader:
+        file.write_bytes(b"old and more")
+        assert reader.read(0, 99) == b"old"
+        file.write_bytes(b"new and longer")
+        assert refusal(reader.read, 0, 99) == errno.ESTALE
+
+
+def test_what_is_written_during_a_move_stays(tree):
+    for name in ("same", "edited"):
+        write(tree, f"d/{name}", b"old")
+
+    def copy():
+        copy_all(tree, top, tree, "e")
+        write(tree, "d/edited", b"newer")
+        write(tree, "d/late", b"")
+
+    move_by_copying(tree, top := tree.stat("d"), copy)
+    assert {entry.path for entry in tree.list("d")} == {"d/edited", "d/late"}

@@ -7,10 +7,11 @@ PATIENCE = 60
 
 def eventually(condition, timeout=PATIENCE):
     """Poll until `condition()` is true, and return what it gave."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
+    deadline = began + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
-        time.sleep(0.03)
+        time.sleep(min(0.2, 0.02 + (time.monotonic() - began) / 20))  # Asking costs CPU time too.
     return result
 
 

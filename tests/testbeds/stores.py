@@ -19,8 +19,13 @@ _MINIO = Path(__file__).parents[2] / "build/minio/bin/minio"
 
 
 class _Server:
+    def __init__(self, *, on_disk=False):
+        """In memory, where there is room, a store is much faster at small files."""
+        is_roomy = shutil.disk_usage("/dev/shm").free > 4 << 30
+        self._parent = "/dev/shm" if is_roomy and not on_disk else None
+
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="aliquot-store"))
+        self.folder = Path(tempfile.mkdtemp(prefix="aliquot-store", dir=self._parent))
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self._set_up()

@@ -1,6 +1,7 @@
 """`vfolder://` and the routes for files."""
 
 import errno
+import gzip
 import os
 import pickle
 import sys
@@ -45,11 +46,12 @@ def test_everyday_operations(place, tmp_path):
 
 @on_every_store
 def test_pandas_and_pyarrow_read_and_write(place, monkeypatch):
-    monkeypatch.setenv("ALIQUOT_URL", place.server.url)
-    monkeypatch.setenv("ALIQUOT_TOKEN", place.server.token)
+    login = {"controller_url": place.server.url, "token": place.server.token}
     name = new_vfolder(place.user, volume=place.volume)
     frame = pandas.DataFrame({"n": range(1000), "half": ["a", "b"] * 500})
-    frame.to_parquet(f"vfolder://{name}/t [1].parquet")
+    frame.to_parquet(f"vfolder://{name}/t [1].parquet", storage_options=login)
+    monkeypatch.setenv("ALIQUOT_URL", place.server.url)
+    monkeypatch.setenv("ALIQUOT_TOKEN", place.server.token)
     frame.to_csv(f"vfolder://{name}/t.csv.gz", index=False)
     assert pandas.read_parquet(f"vfolder://{name}/t [1].parquet").equals(frame)
     assert pandas.read_csv(f"vfolder://{name}/t.csv.gz").equals(frame)
@@ -76,12 +78,13 @@ def test_a_name_that_exists_is_literal(plain, tmp_path):
 
 
 @pytest.mark.parametrize("data", [b"x" * (MAX_PIECE + 9), "text"], ids=["binary", "text"])
-def test_a_write_that_is_cut_short_keeps_the_old_file(plain, data):
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_write_that_is_cut_short_keeps_the_old_file(plain, data, compression):
     fs, path = plain.fs, f"{(name := new_vfolder(plain.user))}/file"
     fs.pipe(path, b"old")
 
     def fail():
-        with fs.open(path, "w" + "b" * isinstance(data, bytes)) as file:
+        with fs.open(path, "w" + "b" * isinstance(data, bytes), compression=compression) as file:
             file.write(data)
             file.flush()
             assert fs.cat(path) == b"old"
@@ -91,6 +94,51 @@ def test_a_write_that_is_cut_short_keeps_the_old_file(plain, data):
         fail()
     assert fs.cat(path) == b"old"
     assert not list(plain.home.glob(f"vfolders/{plain.user.vfolders.get(name).id}/uploads/*"))
+
+
+def test_compressed_files_and_appends(plain):
+    fs, path = plain.fs, f"{new_vfolder(plain.user)}/file"
+    fs.write_text(f"{path}.gz", "é", compression="infer")
+    assert gzip.decompress(fs.cat(f"{path}.gz")) == "é".encode()
+    assert fs.read_text(f"{path}.gz", compression="infer") == "é"
+    first, second = fs.open(path, "ab"), fs.open(path, "ab")
+    first.write(b"first")
+    first.close()
+    with pytest.raises(OSError, match="Someone else has written it"):
+        second.close()
+    assert fs.cat(path) == b"first"
+
+
+def test_a_move_or_a_copy_that_cannot_be_done_loses_nothing_and_says_so(plain):
+    fs, view = plain.fs, plain.user.vfolders.get(name := new_vfolder(plain.user))
+    fs.pipe({f"{name}/{path}": b"1" for path in ("a", "d/b", "d/sub/c")})
+    for source, target in [
+        ("*", f"{name}/d/"),
+        ("d", f"{name}/d/sub"),
+        ("d", f"{view.full_name}/d/e"),
+    ]:
+        with pytest.raises(OSError, match="into itself"):
+            fs.mv(f"{name}/{source}", target, recursive=True)
+    for work in (fs.cp, fs.mv):
+        with pytest.raises(FileNotFoundError):
+            work(f"{name}/d", "absent/d", recursive=True)
+    assert contents(fs, name).keys() == {"a", "d/b", "d/sub/c"}
+    fs.mv(f"{name}/d/*", f"{name}/new/")
+    assert contents(fs, name).keys() == {"a", "new/b", "new/sub/c"}
+
+
+def test_links_survive_moves_and_copies(plain, tmp_path):
+    fs, one, other = plain.fs, new_vfolder(plain.user), new_vfolder(plain.user, volume="far")
+    (tmp_path / "d/run").mkdir(parents=True)
+    (tmp_path / "d/run/x").write_text("1")
+    for link, target in {"latest": "run", "best": "run/x", "python": "/absent"}.items():
+        (tmp_path / "d" / link).symlink_to(target)
+    fs.put(str(tmp_path / "d"), one, recursive=True)
+    fs.mv(f"{one}/d", other)
+    fs.get(f"{other}/d", str(tmp_path / "back"), recursive=True)
+    links = {path.name: os.readlink(path) for path in tmp_path.glob("back/*") if path.is_symlink()}
+    assert (links, fs.ls(one)) == ({"latest": "run", "python": "/absent"}, [])
+    assert (tmp_path / "back/best").read_text() == (tmp_path / "back/latest/x").read_text() == "1"
 
 
 def test_a_reader_never_mixes_two_versions(plain):
@@ -118,6 +166,8 @@ def test_a_full_quota_refuses_and_keeps_the_old_contents(plain):
         with pytest.raises(OSError, match=r"quota of .* is 1 KiB") as error:
             fs.pipe(f"{name}/{path}", b"x" * size)
         assert error.value.errno == errno.EDQUOT
+    with pytest.raises(OSError, match="quota"):
+        fs.write_text(f"{name}/a", os.urandom(5000).hex(), compression="gzip")
     with pytest.raises(OSError, match="quota"):
         fs.cp(f"{name}/a", f"{name}/b")
     assert contents(fs, name) == {"a": b"a" * 1000}
@@ -160,7 +210,7 @@ fs, here = fsspec.filesystem("vfolder"), pathlib.Path(os.environ["ALIQUOT_VFOLDE
 fs.cp("{far}/unsent", "{other}/copy")
 fs.pipe("{far}/piped", b"2")
 print((here / "{far}/piped").read_text())
-for each in (fs, fsspec.filesystem("vfolder", url=os.environ["ALIQUOT_URL"])):
+for each in (fs, fsspec.filesystem("vfolder", controller_url=os.environ["ALIQUOT_URL"])):
     try:
         each.pipe("{fixed}/x", b"")
     except PermissionError as error:

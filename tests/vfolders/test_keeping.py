@@ -38,6 +38,8 @@ def test_a_bare_name_works_while_only_one_has_it_and_an_old_name_for_good(team):
     ann.vfolders.rename(f"{ann.name}+data", "images")
     assert ann.fs.cat(f"{ann.name}+data/x") == ann.fs.cat("images/x") == b"mine"
     assert succeeded(run_in(ann.client, "cat data/x", f"{ann.name}+data")) == "mine"
+    with pytest.raises(aliquot.InvalidInput, match="Use a full name"):
+        ann.vfolders.get("data")  # It must not now mean the project's.
     with pytest.raises(aliquot.Conflict, match="--reuse-name"):
         ann.vfolders.create("data")
     ann.vfolders.create("data", reuse_name=True)

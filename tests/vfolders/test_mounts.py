@@ -1,6 +1,7 @@
 """Mounts of processes: bound where the node sees the volume, and copied where it does not."""
 
 import os
+import sys
 
 import pytest
 
@@ -128,6 +129,34 @@ def test_intervals_send_logs_as_they_grow_but_not_half_a_checkpoint(site):
     (site.work / "go").touch()
     eventually(lambda: fs.cat("run/model") == b"halves")
     assert job.stop().state == "cancelled"
+
+
+def test_writes_that_change_no_time_or_no_content_still_arrive(plain):
+    name = new_vfolder(plain.user, volume="far")
+    plain.fs.pipe(f"{name}/done", b"ok")
+    script = f"""
+import aliquot, fsspec, mmap, os
+os.chdir(os.environ["ALIQUOT_VFOLDERS"] + "/{name}")
+with open("mapped", "w+b") as file:
+    file.truncate(2)
+    pages = mmap.mmap(file.fileno(), 2)
+pages[0] = 1
+aliquot.Client().session(os.environ["ALIQUOT_SESSION_ID"]).sync()
+pages[1] = 2
+fsspec.filesystem("vfolder", controller_url=os.environ["ALIQUOT_URL"]).rm("{name}/done")
+open("done", "w").write("ok")
+"""
+    succeeded(plain.user.submit([sys.executable, "-c", script], mounts=[name]))
+    assert contents(plain.fs, name) == {"mapped": b"\1\2", "done": b"ok"}
+
+
+def test_a_quota_goes_by_the_result_and_what_does_not_fit_replaces_nothing(plain):
+    name = new_vfolder(plain.user, volume="far", quota="100B")
+    plain.fs.pipe(f"{name}/d/z", bytes(90))
+    succeeded(run_in(plain.user, f"cd {name}/d; cp z a; : > z", name))
+    job = run_in(plain.user, f"cd {name}; rm -r d; head -c 200 /dev/zero > d", name)
+    assert (job.reason, len(contents(plain.fs, name))) == ("write-back-failed", 2)
+    job.sync(discard=True)
 
 
 def test_a_stopped_or_failed_attempt_writes_back_before_the_next(plain):

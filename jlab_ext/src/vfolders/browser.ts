@@ -1,6 +1,7 @@
 import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
 import { IFileBrowserFactory, Uploader } from '@jupyterlab/filebrowser';
 import {
+  addIcon,
   CommandToolbarButton,
   newFolderIcon,
   refreshIcon,
@@ -31,7 +32,13 @@ export function addVfolderBrowser(
   browser.node.setAttribute('aria-label', 'Vfolders');
   const button = (icon: typeof refreshIcon, tooltip: string, work: () => Promise<unknown>) =>
     new ToolbarButton({ icon, tooltip, onClick: () => void work() });
-  const create = { commands, id: CommandIds.newVfolder, label: 'New Vfolder' };
+  const create = {
+    commands,
+    id: CommandIds.newVfolder,
+    icon: addIcon,
+    label: '',
+    caption: 'New Vfolder'
+  };
   toolbar.addItem('new-vfolder', new CommandToolbarButton(create));
   toolbar.addItem(
     'new-folder',

@@ -143,8 +143,11 @@ def _target_for(source: str, target: str, *, is_one: bool) -> "Place":
     with _about(target):
         place = _place(target)
         try:
-            place, entry = place.followed()
+            led_to, entry = place.followed()
             is_folder = entry.kind == "folder"
+            place = led_to if is_folder else place
+            if target.endswith("/") and not is_folder:
+                raise InvalidInput(f"{quoted(target)} is not a folder.")
         except FileNotFoundError:
             is_folder = target.endswith("/")
     if not (is_folder or is_one):
@@ -171,3 +174,4 @@ def rm(
             except OSError as error:
                 if not (force and error.errno == errno.ENOENT):
                     raise
+                place.tree.stat("")  # The vfolder itself must exist.

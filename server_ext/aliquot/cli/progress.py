@@ -41,7 +41,8 @@ def metered(title: str, total: int) -> Iterator[Meter]:
 def _tell(title: str, meter: Meter) -> None:
     pause = _QUIET
     while not meter.is_over.wait(pause):
-        say(f"{title}: {format_size(meter.done)} of {format_size(meter.total)}.")
+        done = f"{format_size(meter.done)} of " * bool(meter.done)  # The controller may not say.
+        say(f"{title}: {done}{format_size(meter.total)}.")
         pause = _LINE_INTERVAL
 
 
@@ -57,6 +58,8 @@ def _draw(title: str, meter: Meter) -> None:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(title, total=meter.total)
+        task = bar.add_task(title, total=meter.total, start=False)
         while not meter.is_over.wait(0.1):
+            if meter.done:  # Until then the bar only pulses.
+                bar.start_task(task)
             bar.update(task, completed=meter.done)

@@ -1,5 +1,6 @@
 """Copying and measuring, between any two trees."""
 
+import errno
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -64,3 +65,22 @@ def copy_all(
     copy(top)
     if top.kind is Kind.FOLDER:
         in_parallel(copy, below(), threads=4)
+
+
+def move_by_copying(source: Tree, top: Entry, copy: Callable[[], object]) -> None:
+    """What is written to the source meanwhile stays there."""
+    entries = [top, *(source.walk(top.path) if top.kind is Kind.FOLDER else ())]
+    copy()
+
+    def remove(entry: Entry) -> None:
+        now = source.find(entry.path)
+        if now and (now.kind is Kind.FOLDER is entry.kind or now.version == entry.version):
+            try:
+                source.remove(entry.path)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+
+    in_parallel(remove, (each for each in entries if each.kind in (Kind.FILE, Kind.LINK)))
+    for folder in reversed([each for each in entries if each.kind is Kind.FOLDER]):
+        remove(folder)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from aliquot.storage.copying import copy_all
+from aliquot.storage.copying import copy_all, move_by_copying
 from aliquot.storage.remote import RemoteTree
 from aliquot.storage.tree import Entry, Kind, Reader, failure, not_a, parent_of
 
@@ -78,8 +78,8 @@ class FlatTree(RemoteTree):
         self._delete(entry)
 
     def move(self, path: str, target: str) -> None:
-        copy_all(self, self.check_move(path, target), self, target)
-        self.remove_all(path)
+        top = self.check_move(path, target)
+        move_by_copying(self, top, lambda: copy_all(self, top, self, target))
 
     def _keep_parent(self, path: str) -> None:
         if parent := parent_of(path):

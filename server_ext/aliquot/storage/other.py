@@ -18,6 +18,7 @@ from aliquot.storage.tree import (
     DRAFT_PREFIX,
     Entry,
     Kind,
+    changed,
     draft_name,
     failure,
     join,
@@ -38,7 +39,7 @@ def _entry(path: str, info: Mapping[str, Any]) -> Entry:
     when = next(filter(None, map(info.get, _TIMES)), None)
     seconds = when.timestamp() if isinstance(when, datetime) else when
     modified = int(seconds * 1e9) if isinstance(seconds, int | float) else 0
-    version = tokenize(info["size"], next(filter(None, map(info.get, _TAGS)), when))
+    version = tokenize(info["size"], next(filter(None, map(info.get, _TAGS)), modified))
     return Entry(path, Kind.FILE, info["size"], modified, version)
 
 
@@ -67,7 +68,11 @@ class FsspecTree(FlatTree):
 
     def _fetch(self, entry: Entry, start: int, count: int) -> bytes:
         with self._connected(entry.path) as fs:
-            return bytes(fs.cat_file(self._full(entry.path), start=start, end=start + count))
+            data = fs.cat_file(self._full(entry.path), start=start, end=start + count)
+            now = _entry(entry.path, fs.info(self._full(entry.path)))
+        if now.version != entry.version:
+            raise changed(entry.path)
+        return bytes(data)
 
     def _upload(self, path: str, file: Path) -> Entry:
         target, folder = self._full(path), self._full(parent_of(path))

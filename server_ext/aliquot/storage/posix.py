@@ -9,9 +9,8 @@ import io
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from aliquot.storage.ownership import Ownership
@@ -22,6 +21,7 @@ from aliquot.storage.tree import (
     Kind,
     Reader,
     Tree,
+    changed,
     draft_name,
     failure,
     join,
@@ -34,6 +34,7 @@ from aliquot.storage.tree import (
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _PLAIN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
+_TAIL = 4096
 _DRAFT_LIFE = 86400
 
 
@@ -105,7 +106,7 @@ class PosixTree(Tree):
         if (entry := _entry(file.path, os.fstat(opened.fileno()))).kind is not Kind.FILE:
             opened.close()
             raise not_a(Kind.FILE, entry)
-        return Reader(entry, partial(_read_part, opened), opened.close, opened.fileno())
+        return Reader(entry, _fetcher(opened, entry), opened.close, opened.fileno())
 
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
         """It begins in the nearest folder that exists, so that a failed one leaves no trace."""
@@ -133,7 +134,7 @@ class PosixTree(Tree):
     ) -> Entry:
         """Put the open `file`, which is `draft` in the folder `at`, in its place."""
         before = self.find(path)
-        if before and before.kind is Kind.FOLDER:
+        if before and before.kind in (Kind.FOLDER, Kind.OTHER):
             raise not_a(Kind.FILE, before)
         modes = (each.mode for each in (like, before) if each and each.kind is Kind.FILE)
         if (mode := next(filter(None, modes), None)) is not None:
@@ -267,11 +268,25 @@ class PosixTree(Tree):
                 raise
 
 
-def _read_part(opened: io.FileIO, start: int, count: int) -> bytes:
-    data = os.pread(file := opened.fileno(), count, start)
-    while len(data) < count and (more := os.pread(file, count - len(data), start + len(data))):
-        data += more
-    return data
+def _fetcher(opened: io.FileIO, entry: Entry) -> Callable[[int, int], bytes]:
+    """A file may be rewritten in place. One that has only grown, as a log does, is still good."""
+
+    def read(start: int, count: int) -> bytes:
+        data = os.pread(file := opened.fileno(), count, start)
+        while len(data) < count and (more := os.pread(file, count - len(data), start + len(data))):
+            data += more
+        return data
+
+    end = max(0, entry.size - _TAIL), min(_TAIL, entry.size)
+    tail = read(*end)
+
+    def fetch(start: int, count: int) -> bytes:
+        data, now = read(start, count), os.fstat(opened.fileno())
+        if now.st_mtime_ns != entry.modified and (now.st_size <= entry.size or read(*end) != tail):
+            raise changed(entry.path)
+        return data
+
+    return fetch
 
 
 def _remove_drafts(folder: int, older_than: float) -> None:

@@ -7,6 +7,7 @@ as patterns, and caches listings.
 import errno
 import math
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -63,7 +64,7 @@ def _about(path: str) -> Iterator[None]:
             raise failure(_ERRORS[code], path, None if code == "NoSuchKey" else text) from None
         if isinstance(error, PermissionError):
             raise failure(errno.EACCES, path, f"The store refuses: {text}") from None
-        raise unreachable(text) from None
+        raise unreachable(re.sub(r'[: ]*"?https?://\S*', "", text)) from None
 
 
 class S3Tree(FlatTree):

@@ -97,13 +97,11 @@ class SftpTree(RemoteTree):
 
     def put(self, path: str, file: Path, like: Entry | None = None) -> Entry:
         def write(ftp: Ftp, draft: str, before: Entry | None) -> None:
-            written = ftp.put(str(file), draft)
+            ftp.put(str(file), draft)
             modes = (each.mode for each in (like, before) if each and each.kind is Kind.FILE)
             if mode := next(filter(None, modes), None):
                 ftp.chmod(draft, mode | stat.S_IRUSR)
-            # Times are in whole seconds, and are all that tells two versions of one size apart.
-            if before and (written.st_mtime or 0) <= (last := before.modified // 10**9):
-                ftp.utime(draft, (last + 1, last + 1))
+            _make_later(ftp, draft, before)
 
         return self._replace(path, write)
 
@@ -127,9 +125,11 @@ class SftpTree(RemoteTree):
             (ftp.rmdir if is_folder else ftp.remove)(full)
 
     def move(self, path: str, target: str) -> None:
-        self.check_move(path, target)
+        moved = self.check_move(path, target)
         with self._connected(target) as ftp:
             self._enter(ftp, parent_of(target), make=True)
+            if moved.kind is Kind.FILE:
+                _make_later(ftp, self._full(path), self._find(ftp, target))
             ftp.posix_rename(self._full(path), self._full(target))
 
     def _replace(self, path: str, write: Callable[[Ftp, str, Entry | None], object]) -> Entry:
@@ -200,6 +200,12 @@ class SftpTree(RemoteTree):
             raise unreachable(getattr(error, "strerror", None) or error) from None
         fs.ftp.get_channel().settimeout(_TIMEOUT)
         return fs
+
+
+def _make_later(ftp: Ftp, file: str, replaced: Entry | None) -> None:
+    """Times are in whole seconds, and are all that tells two versions of one size apart."""
+    if replaced and (ftp.lstat(file).st_mtime or 0) <= (last := replaced.modified // 10**9):
+        ftp.utime(file, (last + 1, last + 1))
 
 
 def _is_up(fs: Any) -> bool:

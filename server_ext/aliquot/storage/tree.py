@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
+from posixpath import normpath
 from typing import Self
 
 from aliquot.model.files import is_inside
@@ -288,6 +289,8 @@ class Tree(ABC):
             raise failure(errno.EINVAL, path, "It cannot be moved into itself")
         if there and Kind.FOLDER in (entry.kind, there.kind):
             raise failure(errno.EEXIST, target)
+        if there and entry.link and normpath(join(parent_of(path), entry.link)) == target:
+            raise failure(errno.EINVAL, path, "A link cannot replace what it leads to")
         return entry
 
 

@@ -3,6 +3,7 @@
 import errno
 import io
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ class VfolderFile(AbstractBufferedFile):  # type: ignore[misc]
 
     _reader: Reader | None = None
     _draft: Draft | None = None
+    _is_overtaken: Callable[[], bool] = bool
 
     def __init__(self, fs: Any, path: str, place: Place, mode: str, **options: Any) -> None:
         if mode == "rb":
@@ -37,8 +39,11 @@ class VfolderFile(AbstractBufferedFile):  # type: ignore[misc]
         if self.mode == "xb" and tree.find(place.path):
             raise failure(errno.EEXIST, self.path)
         self._draft = tree.draft(place.path, exclusive=self.mode == "xb")
-        if self.mode == "ab" and tree.find(place.path):
-            with tree.open(place.path) as reader:
+        if self.mode == "ab":  # That rewrites it, which must not undo what another has added.
+            before = tree.find(place.path)
+            self._is_overtaken = lambda: tree.find(place.path) != before
+        if self.mode == "ab" and before:
+            with tree.open_known(before) as reader:
                 for piece in reader.pieces():
                     self._draft.write(piece)
                 self.loc = reader.entry.size
@@ -61,7 +66,10 @@ class VfolderFile(AbstractBufferedFile):  # type: ignore[misc]
     def commit(self) -> None:
         if self._draft:
             draft, self._draft = self._draft, None
-            draft.commit()
+            with draft:
+                if self._is_overtaken():
+                    raise failure(errno.ESTALE, self.path, "Someone else has written it meanwhile")
+                draft.commit()
 
     def discard(self) -> None:
         """Close it, and keep what was there."""
@@ -88,8 +96,37 @@ class VfolderFile(AbstractBufferedFile):  # type: ignore[misc]
                 )
 
 
+class Compressing(io.BufferedIOBase):
+    """A compressor does not close the file below it, and closing is what stores that."""
+
+    def __init__(self, compressor: Any, file: VfolderFile) -> None:
+        self._compressor, self._file = compressor, file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._compressor.write(data)
+        return memoryview(data).nbytes
+
+    def discard(self) -> None:
+        self._file.discard()
+        with suppress(ValueError):
+            self._compressor.close()
+        super().close()
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            with self._file:
+                self._compressor.close()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.discard() if exception[0] else self.close()
+
+
 class VfolderText(io.TextIOWrapper):
     def __exit__(self, *exception: Any) -> None:
-        if exception[0] and isinstance(self.buffer, VfolderFile):
+        if exception[0] and isinstance(self.buffer, VfolderFile | Compressing):
             self.buffer.discard()
         self.close()

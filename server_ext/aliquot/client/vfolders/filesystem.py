@@ -11,13 +11,15 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
-from fsspec.implementations.local import LocalFileSystem, make_path_posix, trailing_sep
-from fsspec.utils import other_paths
+from fsspec.compression import compr
+from fsspec.core import get_compression
+from fsspec.implementations.local import LocalFileSystem
 
 from aliquot.client.background_loop import run
-from aliquot.client.vfolders.file import VfolderFile, VfolderText
+from aliquot.client.vfolders.file import Compressing, VfolderFile, VfolderText
 from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.vfolders.places import Place, Places, local_place
+from aliquot.client.vfolders.transfers import copy_one, is_below_top, moves, prepared
 from aliquot.client.vfolders.tree import as_os_errors
 from aliquot.model.vfolders import PROTOCOL
 from aliquot.storage.tree import ROOT, Entry, Kind, failure, join, not_a, relative_to
@@ -25,6 +27,7 @@ from aliquot.storage.tree import ROOT, Entry, Kind, failure, join, not_a, relati
 Info = dict[str, Any]
 
 _TYPES = {Kind.FILE: "file", Kind.FOLDER: "directory", Kind.LINK: "link", Kind.OTHER: "other"}
+_TEXT_OPTIONS = "encoding", "errors", "newline"
 _ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
 
 
@@ -52,9 +55,11 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
     protocol = PROTOCOL
     cachable = False
 
-    def __init__(self, url: str | None = None, token: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, controller_url: str | None = None, token: str | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
-        self._places = Places(url, token)
+        self._places = Places(controller_url, token)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -171,15 +176,23 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> VfolderFile:
         return VfolderFile(self, path, self._place(path), mode, **options)
 
-    def open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> Any:
-        if "b" in mode:
-            return super().open(path, mode, *arguments, **options)
-        text = {
-            key: options.pop(key) for key in ("encoding", "errors", "newline") if key in options
-        }
-        return VfolderText(
-            self.open(path, f"{mode.replace('t', '')}b", *arguments, **options), **text
-        )
+    def open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        text = {key: options.pop(key) for key in _TEXT_OPTIONS if key in options}
+        binary = mode if "b" in mode else f"{mode.replace('t', '')}b"
+        writer = None if "r" in mode else get_compression(path, compression)
+        reader = compression if "r" in mode else None
+        file = super().open(path, binary, block_size, cache_options, reader, **options)
+        if writer:
+            file = Compressing(compr[writer](file, mode=mode[0]), file)
+        return file if "b" in mode else VfolderText(file, **text)
 
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **_options: Any
@@ -197,8 +210,9 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self, rpath: str, lpath: Any = None, callback: Any = DEFAULT_CALLBACK, **options: Any
     ) -> None:
         is_path = isinstance(lpath, str | os.PathLike) and not options.get("outfile")
-        if is_path and (os.path.isfile(lpath) or not os.path.exists(lpath)):
-            _copy_one(self._place(rpath), local_place(os.fspath(lpath)), callback)
+        if is_path and (os.path.isfile(lpath) or os.path.isdir(lpath) or not os.path.exists(lpath)):
+            target = local_place(os.fspath(lpath), follow=not is_below_top(rpath, options))
+            copy_one(self._place(rpath), target, is_below_top(rpath, options), callback)
         else:
             super().get_file(rpath, lpath, callback, **options)
 
@@ -208,32 +222,30 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
         rpath: str,
         callback: Any = DEFAULT_CALLBACK,
         mode: str = "overwrite",
-        **_options: Any,
+        **options: Any,
     ) -> None:
         if mode == "create" and self.lexists(rpath):
             raise failure(errno.EEXIST, rpath)
-        _copy_one(local_place(os.fspath(lpath)), self._place(rpath), callback)
+        is_below = is_below_top(lpath, options)
+        source = local_place(os.fspath(lpath), follow=not is_below or os.path.isfile(lpath))
+        copy_one(source, self._place(rpath), is_below, callback)
 
-    def cp_file(self, path1: str, path2: str, **_options: Any) -> None:
-        _copy_one(self._place(path1), self._place(path2), DEFAULT_CALLBACK)
+    def cp_file(self, path1: str, path2: str, **options: Any) -> None:
+        copy_one(self._place(path1), self._place(path2), is_below_top(path1, options))
 
-    def get(
-        self, rpath: Any, lpath: Any, recursive: bool = False, *more: Any, **options: Any
-    ) -> None:
-        paths = _paired(self, rpath, LocalFileSystem(), lpath, recursive, options.get("maxdepth"))
-        super().get(*paths, recursive, *more, **options)
+    def get(self, rpath: Any, lpath: Any, recursive: bool = False, **options: Any) -> None:
+        paths = prepared(self, rpath, LocalFileSystem(), lpath, recursive, options)
+        super().get(*paths, recursive, **options)
 
-    def put(
-        self, lpath: Any, rpath: Any, recursive: bool = False, *more: Any, **options: Any
-    ) -> None:
-        paths = _paired(LocalFileSystem(), lpath, self, rpath, recursive, options.get("maxdepth"))
-        super().put(*paths, recursive, *more, **options)
+    def put(self, lpath: Any, rpath: Any, recursive: bool = False, **options: Any) -> None:
+        paths = prepared(LocalFileSystem(), lpath, self, rpath, recursive, options)
+        super().put(*paths, recursive, **options)
 
-    def copy(
-        self, path1: Any, path2: Any, recursive: bool = False, *more: Any, **options: Any
-    ) -> None:
-        paths = _paired(self, path1, self, path2, recursive, options.get("maxdepth"))
-        super().copy(*paths, recursive, *more, **options)
+    def copy(self, path1: Any, path2: Any, recursive: bool = False, **options: Any) -> None:
+        """fsspec would pass over a file that is not found, even if that is the target's fault."""
+        options["on_error"] = options.get("on_error") or "raise"
+        paths = prepared(self, path1, self, path2, recursive, options)
+        super().copy(*paths, recursive, **options)
 
     # Changing
 
@@ -276,44 +288,7 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **_options: Any,
     ) -> None:
-        if path1 == path2:
-            return
-        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None:
-            source, target = self._place(path1), self._place(path2)
-            is_rename = source.shares_tree_with(target) and not trailing_sep(path2)
-            if is_rename and self.lexists(path1) and not self.isdir(path2):
-                source.to_write().move(source.path, target.path)
-                return
-        moved = self.expand_path(path1, maxdepth=maxdepth)
-        self.copy(path1, path2, recursive, maxdepth=maxdepth, on_error="raise")
-        self.rm(moved, recursive, maxdepth)
-
-
-def _copy_one(source: Place, target: Place, callback: Any) -> None:
-    """Of a folder, only itself."""
-    source, entry = source.followed()
-    if entry.kind is Kind.FOLDER:
-        target.to_write().make_folder(target.path)
-    elif entry.kind is Kind.FILE:
-        callback.set_size(entry.size)
-        source.copy_to(target, entry, callback.relative_update)
-    else:
-        raise not_a(Kind.FILE, entry)
-
-
-def _paired(
-    source_fs: Any, source: Any, target_fs: Any, target: Any, recursive: bool, maxdepth: int | None
-) -> tuple[Any, Any]:
-    """For a source that only looks like a pattern: each path with its own target."""
-    if not (isinstance(source, str | os.PathLike) and isinstance(target, str | os.PathLike)):
-        return source, target
-    source, target = os.fspath(source), os.fspath(target)
-    if not (has_magic(source) and source_fs.exists(source)):
-        return source, target
-    sources = source_fs.expand_path([source], recursive, maxdepth, assume_literal=True)
-    if not recursive or maxdepth is not None:
-        sources = [each for each in sources if not source_fs.isdir(each)]
-    is_into = (trailing_sep(target) or target_fs.isdir(target)) and not trailing_sep(source)
-    is_local = isinstance(target_fs, LocalFileSystem)
-    target = make_path_posix(target) if is_local else target_fs._strip_protocol(target)
-    return sources, other_paths(sources, target, exists=is_into) if sources else []
+        """fsspec would copy, and then remove whatever is at the source, copies included."""
+        if path1 != path2:
+            for source, target in moves(self, path1, path2, maxdepth):
+                self._place(source).move_to(self._place(target))

@@ -11,9 +11,9 @@ from aliquot.client.connection import Connection
 from aliquot.client.destination import Destination, find_destination
 from aliquot.client.vfolders.tree import ApiTree, as_os_errors
 from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE, Mount
-from aliquot.storage.copying import Progress, copy_all
+from aliquot.storage.copying import Progress, copy_all, move_by_copying
 from aliquot.storage.posix import PosixTree
-from aliquot.storage.tree import Entry, Tree, failure, is_within, join, parts_of, relative_to
+from aliquot.storage.tree import Entry, Kind, Tree, failure, is_within, join, parts_of, relative_to
 
 _MOUNT_KEYS = "vfolder", "names", "folder", "path", "read_only"
 """A later controller may give more."""
@@ -37,9 +37,6 @@ class Place:
             raise failure(errno.EACCES, self.path, "This session mounts it read-only")
         return self.tree
 
-    def shares_tree_with(self, other: "Place") -> bool:
-        return _identity(self.tree) == _identity(other.tree)
-
     def remove(self, *, recursive: bool) -> None:
         if not self.path:
             why = "That is a whole vfolder or mount. `aliquot vfolder rm` removes a vfolder"
@@ -48,27 +45,41 @@ class Place:
         tree.remove_all(self.path) if recursive else tree.remove(self.path)
 
     def copy_to(self, target: "Place", entry: Entry, progress: Progress = int) -> None:
-        """What `followed` gave, with all that is below it. Each file appears whole."""
+        """This, which is `entry`, with all that is below it. Each file appears whole."""
         tree = target.to_write()
-        if isinstance(self.tree, ApiTree) and isinstance(tree, ApiTree):
+        if isinstance(self.tree, ApiTree) and isinstance(tree, ApiTree) and not entry.link:
             return tree.copy_from(self.tree, self.path, target.path)
         if isinstance(self.tree, PosixTree) and isinstance(tree, PosixTree):
-            inner, outer = (tree.root / target.path).resolve(), self.tree.root / self.path
-            if inner.is_relative_to(outer.resolve()):
+            inner, outer = tree.root.resolve() / target.path, self.tree.root.resolve() / self.path
+            if inner.is_relative_to(outer):
                 raise failure(errno.EINVAL, self.path, "It cannot be copied onto or into itself")
         return copy_all(self.tree, entry, tree, target.path, progress)
 
-
-def _identity(tree: Tree) -> object:
-    return tree.root if isinstance(tree, PosixTree) else getattr(tree, "reference", tree)
+    def move_to(self, target: "Place") -> None:
+        """Within one tree it is a rename."""
+        tree, other = self.to_write(), target.to_write()
+        if not self.path:
+            raise OSError(errno.EBUSY, "That is a whole vfolder or mount, which cannot be moved")
+        if isinstance(tree, ApiTree) and isinstance(other, ApiTree):
+            is_same = tree.reference == other.reference or tree.about().id == other.about().id
+        else:
+            is_same = getattr(tree, "root", tree) == getattr(other, "root", other)
+        if is_same:
+            return tree.move(self.path, target.path)
+        if isinstance(tree, ApiTree) and tree.about().access != "rw":
+            raise failure(errno.EACCES, self.path, "It is read-only, so it can only be copied")
+        top, there = tree.stat(self.path), other.find(target.path)
+        if there and Kind.FOLDER in (top.kind, there.kind):
+            raise failure(errno.EEXIST, target.path)
+        return move_by_copying(tree, top, lambda: self.copy_to(target, top))
 
 
 def local_place(path: str, *, follow: bool = True) -> Place:
     """The way to it is followed, and by default it too."""
     folder, name = os.path.split(path.rstrip("/") or "/")
     is_itself = not follow and name not in ("", ".", "..")
-    real = Path(folder).resolve() / name if is_itself else Path(path).resolve()
-    root = next(each for each in (*real.parents, real) if each.is_dir())
+    real = Path(os.path.realpath(folder), name) if is_itself else Path(os.path.realpath(path))
+    root = next(each for each in (*[real] * (not is_itself), *real.parents) if each.is_dir())
     tree = PosixTree(root, is_durable=False, obeys_umask=True)
     return Place(tree, "/".join(real.relative_to(root).parts))
 

@@ -15,7 +15,7 @@ from aliquot.model import vfolder_requests as requests
 from aliquot.model.errors import AliquotError, Conflict
 from aliquot.model.quantities import format_size
 from aliquot.model.validation import Input, validated
-from aliquot.model.vfolder_views import FileView, UploadView
+from aliquot.model.vfolder_views import FileView, UploadView, VfolderView
 from aliquot.storage.errors import as_os_error
 from aliquot.storage.tree import PIECE, Draft, Entry, Reader, Tree
 from aliquot.storage.views import entry_of
@@ -38,6 +38,9 @@ def _entry(data: Any) -> Entry:
 class ApiTree(Tree):
     def __init__(self, connection: Connection, reference: str) -> None:
         self._connection, self.reference = connection, reference
+
+    def about(self) -> VfolderView:
+        return VfolderView.model_validate(self.ask("GET", "").json())
 
     def stat(self, path: str) -> Entry:
         return _entry(self.ask("GET", "entry", path=path, follow=False).json())

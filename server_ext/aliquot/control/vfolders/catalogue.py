@@ -104,13 +104,12 @@ class Catalogue:
         among = list(self.visible(principal, trashed=trashed, everyones=True))
         near = [v for v in among if v.owner == owner or not (owner or is_intruding(principal, v))]
         found = [each for each in among if each.id == reference]
-        found = found or [each for each in near if each.name == name]
-        found = found or [each for each in near if name in each.former_names]
+        found = found or [each for each in near if name in (each.name, *each.former_names)]
         if len({each.owner for each in found}) > 1:
             names = " and ".join(sorted({each.full_name for each in found})[:5])
             raise InvalidInput(f"{quoted(name)} matches {names}. Use a full name.", "ambiguous")
         if found:
-            return max(found, key=lambda each: each.trashed_at or 0)
+            return max(found, key=lambda each: (each.name == name, each.trashed_at or 0))
         if trashed:
             raise NotFound(
                 f"Your trash has no {quoted(reference)}. See `aliquot vfolder ls --trash`."

@@ -100,4 +100,4 @@ class Fetch:
                 exchange.copy, like, replaced, exchange.counted(pieces)
             )
         reader.close()
-        return Base(made.version, like.version, str(digest), like.size, made.mode)
+        return Base(made.version, like.version, str(digest), like.size, made.mode, made.modified)

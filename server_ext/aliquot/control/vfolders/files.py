@@ -1,6 +1,5 @@
 """Changing the files of vfolders: one writer to a path at a time, and within the quotas."""
 
-import asyncio
 import errno
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
@@ -8,10 +7,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from aliquot.control.sessions import Sessions
 from aliquot.control.vfolders.stores import Store
+from aliquot.control.vfolders.turns import Claim, Turns
 from aliquot.control.vfolders.usage import Usage
 from aliquot.model.errors import Conflict, InvalidInput, quoted
 from aliquot.storage.copying import Amount, copy_all, measure
@@ -57,12 +56,13 @@ class Files:
 
     def __init__(self, sessions: Sessions, usage: Usage) -> None:
         self._sessions, self._usage = sessions, usage
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._turns = Turns()
 
     @asynccontextmanager
-    async def turn(self, store: Store, path: str) -> AsyncIterator[Entry | None]:
-        """Gives what is there, which nobody changes through this controller meanwhile."""
-        async with self._turns.setdefault((store.vfolder.id, path), asyncio.Lock()):
+    async def turn(self, store: Store, path: str, *wholes: str) -> AsyncIterator[Entry | None]:
+        """Gives what is there. Nobody else changes that meanwhile, or anything in `wholes`."""
+        claims = (Claim(store.vfolder.id, each, is_whole=True) for each in wholes)
+        async with self._turns.take(Claim(store.vfolder.id, path), *claims):
             yield await store.run(lambda tree: tree.find(path))
 
     async def put(
@@ -102,7 +102,7 @@ class Files:
     async def delete(self, store: Store, path: str, *, recursive: bool) -> None:
         if not path:
             raise InvalidInput("That is the vfolder itself. `aliquot vfolder rm` removes one.")
-        async with self.turn(store, path) as found:
+        async with self.turn(store, path, path) as found:
             entry = found or await store.run(lambda tree: tree.stat(path))
             if not (recursive and entry.kind is Kind.FOLDER):
                 return await self.remove(store, entry)
@@ -114,7 +114,7 @@ class Files:
 
     async def move(self, store: Store, path: str, target: str, *, replace: bool) -> None:
         self._refuse_if_mounted(store, path)
-        async with self.turn(store, target) as before:
+        async with self.turn(store, target, path, target) as before:
             if before and not replace:
                 with store.explained():
                     raise failure(errno.EEXIST, target)

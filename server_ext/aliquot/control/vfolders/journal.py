@@ -40,6 +40,8 @@ class Base(NamedTuple):
     digest: str
     size: int = 0
     mode: int | None = None
+    modified: int = 0
+    """In the copy."""
     aside: str | None = None
     """Where it is in the store, if its own path is another's."""
     sending: str | None = None

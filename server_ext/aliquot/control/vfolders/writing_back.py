@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -26,6 +27,8 @@ Put = Callable[[str, Entry | None], Awaitable[Entry]]
 _NOT_THERE = {"exists", "not-a-folder", "is-a-folder", "link", "invalid-input", "name-too-long"}
 """The codes for a path that the store cannot have."""
 _NEVER_SENT = Base("", "", "")
+_OPEN = "+open"
+"""Added to the version of a file that was. Writes to its mapped pages need not change that."""
 
 
 class Occasion(Enum):
@@ -57,13 +60,18 @@ class WriteBack:
         self._credit = sum(self._bases[path].size for path in gone)
 
         in_the_way = {path for path in gone if _is_replaced(path, found)}
-        await self._remove_all(in_the_way)
-        changed = [entry for entry in found.values() if self._has_changed(entry)]
+        if in_the_way:  # They have to go first, so what replaces them had better fit.
+            growth = sum(map(self._growth, filter(self._has_changed, found.values())))
+            await self._usage.check(self._store.vfolder, growth - self._credit)
+            await self._remove_all(in_the_way)
+        changed = list(filter(self._has_changed, found.values()))
         for entry in changed:
             if entry.kind is Kind.FOLDER:
                 await self._make_folder(entry)
-        others = (entry for entry in changed if entry.kind is not Kind.FOLDER)
-        if failures := await together(self._send, others):
+        others = [entry for entry in changed if entry.kind is not Kind.FOLDER]
+        growing = [entry for entry in others if self._growth(entry) >= 0]
+        failures = await together(self._send, [e for e in others if self._growth(e) < 0])
+        if failures := failures + await together(self._send, growing):
             more = f" {len(failures) - 1} more files failed." * (len(failures) > 1)
             raise Conflict(failures[0].message + more, failures[0].code)
         if not self._holds_back_new_file:
@@ -82,7 +90,12 @@ class WriteBack:
         base = self._bases.get(entry.path)
         if entry.kind is Kind.FOLDER:
             return base is None
+        if base and self._occasion is Occasion.INTERVAL:
+            return base.local.removesuffix(_OPEN) != entry.version
         return base is None or base.local != entry.version
+
+    def _growth(self, entry: Entry) -> int:
+        return entry.size - self._bases.get(entry.path, _NEVER_SENT).size
 
     # Writing
 
@@ -117,15 +130,22 @@ class WriteBack:
     async def _send_file(self, entry: Entry) -> None:
         exchange, base = self._exchange, self._bases.get(entry.path, _NEVER_SENT)
         if not base.sending:  # Or the store may have it, and count it, already.
-            await self._usage.check(self._store.vfolder, entry.size - base.size - self._credit)
+            await self._usage.check(self._store.vfolder, self._growth(entry) - self._credit)
         async with (
             exchange.copies.open(exchange.copy, entry.path) as opened,
             spooled(self._store, exchange.counted(opened.content)) as file,
         ):
-            entry = opened.entry
+            entry = replace(
+                opened.entry, version=opened.entry.version + _OPEN * opened.is_being_written
+            )
             beginning, digest = await asyncio.to_thread(_digests, file, base.size)
             is_careful = opened.is_being_written and self._occasion is Occasion.INTERVAL
-            if (digest, entry.mode) == (base.digest, base.mode) and not base.sending:
+            is_unwritten = (digest, entry.mode, entry.modified) == (
+                base.digest,
+                base.mode,
+                base.modified,
+            )
+            if is_unwritten and not base.sending:
                 exchange.note(entry.path, base._replace(local=entry.version))
             elif is_careful and base.size and beginning != base.digest:
                 self._hold_back(entry)  # Half a new checkpoint must not replace a whole one.
@@ -152,7 +172,8 @@ class WriteBack:
                 continue
             if stored:
                 aside = None if place == entry.path else place
-                now = Base(entry.version, stored.version, digest, entry.size, entry.mode, aside)
+                facts = entry.size, entry.mode, entry.modified
+                now = Base(entry.version, stored.version, digest, *facts, aside)
                 if aside != base.aside:
                     self._tell(entry.path, place)
                 return self._exchange.note(entry.path, now)
