@@ -38,7 +38,7 @@ def test_an_uploaded_file_is_mounted_and_read_in_a_cell(site, open_lab, tmp_path
     page.keyboard.press("Control+End")
     page.keyboard.insert_text("owl")
     page.keyboard.press("Control+s")
-    eventually(lambda: fs.read_text(f"data/{odd}") == "cat, dög\nowl")
+    eventually(lambda: fs.cat_file(f"data/{odd}").decode() == "cat, dög\nowl")
     lab.screenshot("vfolder-browser")
 
     lab.command("aliquot:show-sidebar")
@@ -70,7 +70,7 @@ def test_a_notebook_is_edited_in_place_and_nothing_in_a_vfolder_runs_as_a_page(s
     assert lab.notebook.locator(".jp-OutputArea script").count() == 0
     expect(lab.run("6 * 7")).to_contain_text("42")
     lab.page.keyboard.press("Control+s")
-    eventually(lambda: "6 * 7" in fs.read_text(f"{name}/a.ipynb"))
+    eventually(lambda: b"6 * 7" in fs.cat_file(f"{name}/a.ipynb"))
 
     url = f"{server.url}aliquot/api/v1/vfolders/{name}/content?path=page.html"
     with lab.page.expect_download() as download:

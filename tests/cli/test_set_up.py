@@ -41,7 +41,10 @@ def test_doctor_reports_a_bad_configuration_and_a_stale_one(site):
     site.configure("[controller]\nstop_grace = 3")
     assert "Restart the controller to apply it" in site.cli("doctor").stdout
     site.configure("[nodes.a]\n[nodes.b]")
-    assert "would grant it twice" in site.cli("doctor", code=1).stdout
+    with (site.home / "aliquot.toml").open("a") as file:
+        file.write(f'\n[volumes.nas]\nurl = "{site.folder}/unmounted"')
+    said = site.cli("doctor", code=1).stdout
+    assert ("would grant it twice" in said, "Is its disk mounted" in said) == (True, True)
 
 
 def test_a_client_with_a_url_never_starts_a_controller(site):

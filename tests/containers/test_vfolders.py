@@ -11,8 +11,8 @@ import aliquot
 from aliquot.client.home import Home
 from tests.support.site import Site
 from tests.support.vfolders import Shell, contents, new_vfolder, run_in, succeeded
-from tests.support.waiting import eventually
-from tests.testbeds.docker import SMALL_IMAGE
+from tests.support.waiting import eventually, in_state
+from tests.testbeds.docker import IMAGE, SMALL_IMAGE
 from tests.testbeds.stores import Minio, volume
 
 pytestmark = pytest.mark.full
@@ -121,3 +121,18 @@ def test_a_lost_attempt_no_longer_writes_back_but_its_work_is_kept(farm, dockers
     eventually(lambda: not farm.user.vfolders.get(name).unsent)
     assert contents(farm.fs, name) == {"model": b"2", f"conflict-{job.id}-1-main1/model": b"1"}
     assert "had been given up" in job.refresh().info.notes[0]
+
+
+def test_a_kernel_keeps_its_unsent_writes_through_a_restart(farm):
+    name = new_vfolder(farm.user)
+    listen = "import json, socket, sys, time; port = json.load(open(sys.argv[1]))['shell_port']"
+    listen += "; server = socket.create_server(('127.0.0.1', port)); time.sleep(600)"
+    script = f'printf x >> $ALIQUOT_VFOLDERS/{name}/runs; exec python3 -c "$0" "$1"'
+    request = {"kind": "kernel", "kernel": {"id": "k", "connection": {}}, "image": IMAGE}
+    request |= {"command": ["sh", "-c", script, listen, "{connection_file}"], "mounts": [name]}
+    kernel = farm.user.session(farm.api("POST", "sessions", request)["id"])
+    in_state(kernel, "running")
+    farm.api("POST", f"sessions/{kernel.id}/restart", {"run": 1})
+    eventually(lambda: kernel.info.phase != "restarting")
+    kernel.stop()
+    assert contents(farm.fs, name) == {"runs": b"xx"}

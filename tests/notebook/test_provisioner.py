@@ -15,6 +15,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from aliquot.client.home import Home
 from aliquot.notebook import kernelspecs, wrapped
 from tests.support.site import IPYKERNEL, until_file
+from tests.support.vfolders import new_vfolder
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -107,12 +108,13 @@ def test_it_finds_a_conda_environment_and_runs_its_kernel(start, install, tmp_pa
     )
 
 
-def test_a_restart_by_force_keeps_the_session(start, client):
-    manager, kernel = start(gpu=1)
-    printed(kernel, "x = 1")
+def test_a_restart_by_force_keeps_the_session_and_its_mounts(start, client):
+    manager, kernel = start(gpu=1, mounts=[(name := new_vfolder(client))])
+    file = f"__import__('pathlib').Path(__import__('os').environ['ALIQUOT_VFOLDERS'], '{name}/x')"
+    printed(kernel, f"x = {file}.write_text('kept')")
     manager.restart_kernel(now=True)
     kernel.wait_for_ready(timeout=60)
-    assert printed(kernel, "print('x' in dir())") == "False"
+    assert printed(kernel, f"print('x' in dir(), {file}.read_text())") == "False kept"
     assert [(session.info.attempt, session.info.run) for session in client.sessions()] == [(1, 2)]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,9 @@ from aliquot.hardware.machine import Machine
 from aliquot.model.config import load_config
 from aliquot.model.errors import AliquotError
 from aliquot.model.quantities import format_size
+from aliquot.storage.errors import as_api_error
+from aliquot.storage.posix import PosixTree
+from aliquot.storage.urls import local_path, remote_tree
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,18 @@ def _state(home: Home) -> Results:
     home.create()
     moved = " (on a local disk, as the usual folder is on the network)" * home.is_relocated
     yield "ok", f"{home.state}{moved}"
+
+
+def _volumes(home: Home) -> Results:
+    for name, volume in load_config(home.config_file, demo=home.demo).volumes.items():
+        path = local_path(volume.url)
+        tree = PosixTree(path) if path else remote_tree(volume.url, volume.options)
+        try:
+            with closing(tree), suppress(FileNotFoundError):  # A prefix begins with its first file.
+                next(tree.list(""), None)
+            yield "ok", f"{name} can be listed."
+        except OSError as error:
+            yield "error", as_api_error(error, name).message
 
 
 def _controller(home: Home) -> Results:
@@ -89,6 +105,7 @@ def _jupyter(_home: Home) -> Results:
 _CHECKS: dict[str, Callable[[Home], Iterable[tuple[Status, str]]]] = {
     "configuration": _configuration,
     "state": _state,
+    "volumes": _volumes,
     "controller": _controller,
     "hardware": _hardware,
     "limits": try_limits,

@@ -110,8 +110,7 @@ class Store:
         self._place.tree("", self.ownership).make_folder(self._inner)
 
     def erase(self) -> None:
-        """Of a source, only what was on its way there."""
-        remove_tree(self.spool)
+        """A source's data stays."""
         volume, folder = self._place.tree(""), self.vfolder.id
         if self.vfolder.volume and volume.find(folder):
             if self._place.path:
@@ -151,6 +150,7 @@ class Stores:
 
     def forget(self, vfolder: Vfolder) -> None:
         self.credentials.erase(vfolder.id)
+        remove_tree(self._uploads / vfolder.id)
         if place := self._places.pop(("source", vfolder.id), None):
             place.close()
 
