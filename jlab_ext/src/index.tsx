@@ -66,8 +66,8 @@ function activate(
   addNodeCommands(context);
   addLoginCommands(context);
   addVfolderCommands(context);
-  if (browsers) {
-    addVfolderBrowser(context, app.shell, browsers, restorer);
+  if (browsers && labShell) {
+    addVfolderBrowser(context, labShell, browsers, restorer);
   }
   announceKernelEndings(context);
   announceWarnings(context);

@@ -48,6 +48,10 @@ def test_an_uploaded_file_is_mounted_and_read_in_a_cell(site, open_lab, tmp_path
     expect(lab.run(code)).to_have_text("cat, dög\nowl")
     expect(lab.sidebar.get_by_role("list", name="Vfolders")).to_contain_text("of 10 MiB, 2 files")
     lab.screenshot("vfolders")
+    lab.command("launcher:create")
+    with lab.new_notebook():
+        page.locator(".jp-LauncherCard[data-category=Notebook]:visible").first.click()
+    assert (site.work / "Untitled1.ipynb").exists()  # Not in the hidden browser's folder.
     lab.sidebar.get_by_role("button", name="Move to trash data").click()
     lab.answer("Move to Trash")
     expect(lab.dialog).to_contain_text("is mounted by")

@@ -1,5 +1,5 @@
-import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
-import { IFileBrowserFactory, Uploader } from '@jupyterlab/filebrowser';
+import { ILabShell, ILayoutRestorer } from '@jupyterlab/application';
+import { FileBrowser, IFileBrowserFactory, Uploader } from '@jupyterlab/filebrowser';
 import {
   addIcon,
   CommandToolbarButton,
@@ -15,10 +15,31 @@ import { chooseVfolder } from './commands';
 
 const BROWSER_ID = 'aliquot-vfolders';
 
+/**
+ * JupyterLab puts new notebooks in the folder of the file browser that was made or focused last,
+ * even a hidden one. Its tracker can be moved only by focus events.
+ */
+function giveWayWhileHidden(
+  browser: FileBrowser,
+  shell: ILabShell,
+  tracker: IFileBrowserFactory['tracker']
+): void {
+  const giveWay = () => {
+    const other = tracker.find(each => each !== browser);
+    if (other && tracker.currentWidget === browser && !browser.isVisible) {
+      browser.node.dispatchEvent(new FocusEvent('focus'));
+      other.node.dispatchEvent(new FocusEvent('focus'));
+      other.node.dispatchEvent(new FocusEvent('blur'));
+    }
+  };
+  tracker.currentChanged.connect(giveWay);
+  shell.layoutModified.connect(giveWay);
+}
+
 /** A second file browser, whose top has the vfolders. */
 export function addVfolderBrowser(
   context: Context,
-  shell: JupyterFrontEnd.IShell,
+  shell: ILabShell,
   factory: IFileBrowserFactory,
   restorer: ILayoutRestorer | null
 ): void {
@@ -51,6 +72,7 @@ export function addVfolderBrowser(
   );
   shell.add(browser, 'left', { rank: 110 });
   restorer?.add(browser, BROWSER_ID);
+  giveWayWhileHidden(browser, shell, factory.tracker);
 
   let shown = store.snapshot().vfolders;
   store.subscribe(() => {

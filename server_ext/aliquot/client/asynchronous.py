@@ -143,7 +143,10 @@ class AsyncClient:
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._api = Api(Connection(find_destination(url, token)))
-        self.vfolders = AsyncVfolders(self._api.connection)
+
+    @property
+    def vfolders(self) -> AsyncVfolders:
+        return AsyncVfolders(self._api.connection)
 
     async def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> AsyncSession:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""
