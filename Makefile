@@ -9,12 +9,14 @@ INPUTS := pyproject.toml constraints.txt \
 	$(wildcard server_ext/aliquot/gpucap/src/* server_ext/aliquot/gpucap/build.py)
 TESTBED_PACKAGES := aardvark-dns busybox-static docker-registry docker.io iproute2 iptables mmdebstrap \
 	netavark openssh-client openssh-server podman postgresql runc runsc tini
+# Tests spend much of their time waiting for processes, so three keep two cores busy.
+IN_PARALLEL := --numprocesses 3 --dist worksteal
 C_FILES := $(shell find server_ext tests benchmarks -name '*.[ch]')
 
 OUTER_PATH := $(PATH)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run install node-check test test-all test-full test-gpu bench check format wheel types constraints screenshots clean
+.PHONY: run install node-check test test-all test-full testbeds test-gpu bench check format wheel types constraints screenshots clean
 
 ## Open JupyterLab: on this machine's GPUs, or on the demo's if it has none.
 run: $(INSTALLED)
@@ -37,14 +39,16 @@ node-check:
 
 ## Linters, type checks, and every test that needs no root. Needs Chromium or Chrome, and cc.
 test: check
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not full' $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not full' $(ARGS)
 
 ## The same, and the tests that need root or large downloads. Needs Debian, micromamba and qemu-user.
 test-all: test test-full
 
-test-full: $(INSTALLED) build/minio build/old-glibc build/test-image.tar
+test-full: $(INSTALLED) testbeds
 	$(PIP_INSTALL) torch==2.13.0
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m full $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) -m full $(ARGS)
+
+testbeds: build/test-image.tar build/minio build/old-glibc
 
 # The engines, and a root file system with Python and ipykernel, so that no registry is needed.
 build/test-image.tar:
