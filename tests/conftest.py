@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import pytest
 
@@ -11,6 +12,14 @@ from tests.testbeds.docker import two_engines  # noqa: E402
 from tests.testbeds.hosts import Lab  # noqa: E402
 from tests.testbeds.postgres import Postgres  # noqa: E402
 from tests.testbeds.stores import Minio, Sftp  # noqa: E402
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _signals_reach_children():
+    """`nohup` and a script's `&` ignore these, and every process of a test would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # A handler, unlike SIG_IGN, ends at exec.
 
 
 @pytest.fixture(autouse=True)
