@@ -73,7 +73,7 @@ test-gpu:
 	PATH="$(OUTER_PATH)" $(PYTHON) tests/real_gpu/check.py $(ARGS)
 
 bench: $(INSTALLED) build/minio build/test-image.tar
-	for name in gpucap speed containers vfolders waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in gpucap speed cells containers vfolders waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Forbidden,
         InvalidInput,
         NotFound,
+        SessionFailed,
         Unavailable,
         WaitTimeout,
     )
@@ -33,6 +34,7 @@ __all__ = [
     "InvalidInput",
     "NotFound",
     "Session",
+    "SessionFailed",
     "Unavailable",
     "WaitTimeout",
 ]
@@ -43,6 +45,19 @@ _CLIENT_MODULES = {
     "Client": "aliquot.client.blocking",
     "Session": "aliquot.client.blocking",
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext aliquot`"""
+    from aliquot.notebook.magics.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from aliquot.notebook.magics.extension import unload
+
+    unload(shell)
 
 
 def __getattr__(name: str) -> object:

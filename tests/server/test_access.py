@@ -62,6 +62,7 @@ RULES = {
     "POST sessions/{id}/edits": (OWNER, {"bundle": "0"}, 400),
     "GET sessions/{id}/history": (OWNER,),
     "GET sessions/{id}/logs": (OWNER,),
+    "GET sessions/{id}/result": (OWNER, None, 409),
     "WEBSOCKET sessions/{id}/output": (OWNER,),
     "WEBSOCKET sessions/{id}/outputs": (OWNER,),
     "WEBSOCKET sessions/{id}/exec": (OWNER,),

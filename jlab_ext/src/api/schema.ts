@@ -12,7 +12,7 @@ export interface paths {
             cookie?: never;
         };
         /**
-         * Send a working folder as a tar file.
+         * Send a working folder as a tar file, or any file as a session's input.
          * @description Binary messages carry it, and an empty one ends it. The answer is `{"id": ID}` or an error.
          */
         get: operations["bundles"];
@@ -38,6 +38,23 @@ export interface paths {
          *     messages. `link` is null, or a symbolic link's target. Last is `{"end": true}` or an error.
          */
         get: operations["outputs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/result": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read the file that a member of an ended attempt has left at `ALIQUOT_RESULT`. */
+        get: operations["result"];
         put?: never;
         post?: never;
         delete?: never;
@@ -366,7 +383,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Replace a kernel's processes, keeping its grant and its ports. */
+        /** Replace a kernel's or an interactive session's processes, keeping its grant and its ports. */
         post: operations["restart"];
         delete?: never;
         options?: never;
@@ -561,8 +578,8 @@ export interface paths {
         };
         /**
          * Open a TCP stream to a port on which the member listens.
-         * @description `port` is a number, or a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`. Binary messages
-         *     carry the bytes; an empty one from the client ends its input.
+         * @description `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive
+         *     session's `main`. Binary messages carry the bytes; an empty one from the client ends its input.
          */
         get: operations["tunnel"];
         put?: never;
@@ -1310,6 +1327,18 @@ export interface components {
              */
             bundle?: string | null;
             /**
+             * Input
+             * @description A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`.
+             * @default null
+             */
+            input?: string | null;
+            /**
+             * Grace
+             * @description Stop an interactive session this long after the last client has ceased to hold it.
+             * @default null
+             */
+            grace?: (number | string) | null;
+            /**
              * Array
              * @description One session is made for each of these indexes.
              */
@@ -1826,7 +1855,7 @@ export interface components {
          * Kind
          * @enum {string}
          */
-        Kind: "batch" | "kernel";
+        Kind: "batch" | "kernel" | "interactive";
         /** LimitView */
         LimitView: {
             /** Enforced */
@@ -2514,7 +2543,7 @@ export interface components {
         RestartRequest: {
             /**
              * Run
-             * @description The run to replace, so that a repeated request restarts the kernel only once.
+             * @description The run to replace, so that a repeated request restarts it only once.
              */
             run: number;
         };
@@ -2780,6 +2809,18 @@ export interface components {
              * @default null
              */
             bundle?: string | null;
+            /**
+             * Input
+             * @description A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`.
+             * @default null
+             */
+            input?: string | null;
+            /**
+             * Grace
+             * @description Stop an interactive session this long after the last client has ceased to hold it.
+             * @default null
+             */
+            grace?: (number | string) | null;
         };
         /** SessionView */
         SessionView: {
@@ -2823,7 +2864,7 @@ export interface components {
             attempt: number;
             /**
              * Run
-             * @description Counts a kernel's restarts inside the attempt, from 1.
+             * @description Counts its restarts inside the attempt, from 1.
              */
             run: number;
             /** Labels */
@@ -3528,6 +3569,42 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    result: {
+        parameters: {
+            query?: {
+                /** @description By default the first. */
+                member?: string | null;
+                /** @description By default the latest. */
+                attempt?: number | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
             };
             /** @description An error. */
             default: {
@@ -4482,7 +4559,7 @@ export interface operations {
                 after?: number | null;
                 /** @description Only this session's events, and no nodes. */
                 session?: string | null;
-                /** @description Count as the client of `session`, if that is a kernel, while connected. */
+                /** @description Count as the client of `session`, a kernel or one with a `grace`, while connected. */
                 hold?: boolean;
                 /** @description Also send each node's measurements, every two seconds. */
                 telemetry?: boolean;
@@ -4553,7 +4630,10 @@ export interface operations {
     };
     tunnel: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description By default the first. */
+                member?: string | null;
+            };
             header?: never;
             path: {
                 id: string;

@@ -1,6 +1,7 @@
-"""`aliquot cp`, and a foreground run's outputs."""
+"""`aliquot cp` and `aliquot result`, and a foreground run's outputs."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aliquot.cli.calling import call
+from aliquot.cli.sessions import Id
 from aliquot.cli.terminal import say
 from aliquot.model.errors import InvalidInput, NotFound, quoted
 
@@ -65,6 +67,22 @@ def cp(
         call(copy)
     except OSError as error:
         raise InvalidInput(f"Cannot write {destination}: {error.strerror or error}.") from None
+
+
+def result(
+    reference: Id,
+    member: Annotated[
+        str | None, typer.Option(metavar="HOST", help="By default the first.")
+    ] = None,
+) -> None:
+    """Print what an ended session has left at ALIQUOT_RESULT, such as an executed notebook."""
+    from aliquot.programs.frames import OUTCOMES
+
+    content = call(lambda api: api.result(reference, member))
+    if content.startswith(OUTCOMES):
+        how = f"aliquot.Client().session({quoted(reference)}).result()"
+        raise InvalidInput(f"Its result is a Python value. Read it with {how}.")
+    sys.stdout.buffer.write(content)
 
 
 async def _copy_all(

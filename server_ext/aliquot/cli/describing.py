@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from aliquot.client.wording import clock, place_of
 from aliquot.model.node_views import NodeView
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.topology import DeviceKind, Gpu, Topology, format_cpu_list
@@ -17,18 +18,9 @@ SESSION_HEADER = ("ID", "NAME", "KIND", "STATE", "SIZE", "WHERE", "TIME", "REASO
 NODE_HEADER = ("NODE", "POOL", "DEVICE", "FREE", "OF", "HELD BY")
 
 
-def clock(time: datetime | None) -> str | None:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
-
-
-def _place(member: MemberView) -> str:
-    devices = ",".join(str(share.index) for share in member.gpus)
-    return member.node + (f" GPU {devices}" if devices else "") + " (simulated)" * member.simulated
-
-
 def session_row(session: SessionView) -> Row:
     elapsed = (session.ended_at or datetime.now(UTC)) - (session.started_at or session.created_at)
-    where = ", ".join(map(_place, session.members[:_PLACES_SHOWN]))
+    where = ", ".join(map(place_of, session.members[:_PLACES_SHOWN]))
     if unshown := session.members[_PLACES_SHOWN:]:
         where += f" and {len(unshown)} more"
     reason = session.reason
@@ -114,7 +106,7 @@ def _mount(mount: MountView) -> str:
 
 
 def _member_details(member: MemberView) -> Iterator[Row]:
-    yield member.host, _place(member)
+    yield member.host, place_of(member)
     for share in member.gpus:
         size = f", {format_size(share.memory)}" if share.memory else ""
         yield f"  GPU {share.index}", f"{share.share:g} of {share.model}{size} ({share.uuid})"

@@ -5,10 +5,10 @@ import sys
 from contextlib import aclosing
 
 from aliquot.cli.copying import bring_home
-from aliquot.cli.describing import clock
 from aliquot.cli.terminal import say
 from aliquot.client import output
 from aliquot.client.api import Api
+from aliquot.client.wording import how_it_waits
 from aliquot.model.frames import Output, Stream
 from aliquot.model.states import Phase, Reason, State
 from aliquot.model.views import SessionView
@@ -30,18 +30,6 @@ def exit_code(session: SessionView) -> int:
 def report_end(session: SessionView) -> None:
     if session.state is not State.SUCCEEDED:
         say(f"{session.name} {session.state} ({session.reason}). {session.message}")
-
-
-def how_it_waits(session: SessionView) -> str:
-    if session.reason == Reason.START_TIME:
-        return f"waits until {clock(session.start_at)}."
-    if session.reason == Reason.DEPENDENCY and session.message:
-        return session.message.removeprefix("It ")
-    start = session.wait and session.wait.estimated_start
-    place = f" in place {session.position}" if session.position else ""
-    return f"waits{place}. {session.message}" + (
-        f" It should start by {clock(start)}." if start else ""
-    )
 
 
 def _pass_on(session: SessionView, noted: set[str]) -> None:

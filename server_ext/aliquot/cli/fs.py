@@ -93,7 +93,7 @@ def _name(entry: "Entry") -> str:
 def _row(entry: "Entry") -> tuple[object, ...]:
     from datetime import UTC, datetime
 
-    from aliquot.cli.describing import clock
+    from aliquot.client.wording import clock
     from aliquot.model.quantities import format_size
 
     when = clock(datetime.fromtimestamp(entry.modified / 1e9, UTC)) if entry.modified else "-"

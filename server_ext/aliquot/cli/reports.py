@@ -81,7 +81,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show who changed what, who opened others' sessions, and who was refused."""
-    from aliquot.cli.describing import clock
+    from aliquot.client.wording import clock
 
     entries = ask(lambda api: api.audit(user=user, limit=limit, before=before))
     if as_json:

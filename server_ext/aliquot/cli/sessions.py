@@ -58,7 +58,8 @@ def show(reference: Id, as_json: AsJson = False) -> None:
 
 def why(reference: Id, as_json: AsJson = False) -> None:
     """Explain why a session waits or ended, with its history."""
-    from aliquot.cli.describing import clock, wait_details
+    from aliquot.cli.describing import wait_details
+    from aliquot.client.wording import clock
 
     async def ask(api: "Api") -> tuple["SessionView", list["HistoryEntry"]]:
         session = await api.session(reference)

@@ -252,7 +252,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a key, and print it. It cannot be shown again."""
-    from aliquot.cli.describing import clock
+    from aliquot.client.wording import clock
     from aliquot.model.team_requests import KeyRequest
     from aliquot.model.validation import validated
 

@@ -1,6 +1,7 @@
 """Users, projects and keys as rows for people."""
 
-from aliquot.cli.describing import Row, clock
+from aliquot.cli.describing import Row
+from aliquot.client.wording import clock
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.team_views import KeyView, ProjectView, UserView
 

@@ -197,7 +197,7 @@ def clone(
 @app.command()
 def rm(name: Name) -> None:
     """Move a vfolder to the trash."""
-    from aliquot.cli.describing import clock
+    from aliquot.client.wording import clock
 
     found = _ask(lambda vfolders: vfolders.remove(name))
     say(f"{found.full_name} is in the trash, and can be restored until {clock(found.purge_at)}.")

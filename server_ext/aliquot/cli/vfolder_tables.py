@@ -1,6 +1,7 @@
 """Vfolders and volumes as rows for people."""
 
-from aliquot.cli.describing import Row, clock
+from aliquot.cli.describing import Row
+from aliquot.client.wording import clock
 from aliquot.model.quantities import format_size
 from aliquot.model.vfolder_views import VfolderView, VolumeView
 from aliquot.model.vfolders import EVERYONE

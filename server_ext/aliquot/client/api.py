@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Se
 from contextlib import aclosing, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
@@ -21,7 +21,7 @@ from aliquot.client.home import host_id
 from aliquot.model.errors import Conflict, NotFound, Unavailable
 from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.frames import Output
-from aliquot.model.node_views import NodeTelemetry, NodeView
+from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
 from aliquot.model.requests import ArrayRequest, Demand, ExecRequest, NodeRequest, SessionRequest
 from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import (
@@ -169,13 +169,24 @@ class Api:
 
         with tempfile.TemporaryFile() as file:
             await asyncio.to_thread(bundles.pack, file, root, names, deleted, replaces)
-            file.seek(0)
-            async with await self.connection.open("bundles") as socket:
-                with suppress(ConnectionClosed):  # Its answer says why.
-                    while chunk := await asyncio.to_thread(file.read, _CHUNK):
-                        await socket.send(chunk)
-                    await socket.send(b"")
-                return str((await _next_message(socket))["id"])
+            return await self.upload(file)
+
+    async def upload(self, file: IO[bytes]) -> str:
+        file.seek(0)
+        async with await self.connection.open("bundles") as socket:
+            with suppress(ConnectionClosed):  # Its answer says why.
+                while chunk := await asyncio.to_thread(file.read, _CHUNK):
+                    await socket.send(chunk)
+                await socket.send(b"")
+            return str((await _next_message(socket))["id"])
+
+    async def result(self, session_id: str, member: str | None = None) -> bytes:
+        path = f"{_session_path(session_id)}/result"
+        return (await self._request("GET", path, member=member)).content
+
+    async def usage(self, session_id: str) -> list[UsageView]:
+        reply = await self._request("GET", f"{_session_path(session_id)}/usage")
+        return [UsageView.model_validate(member) for member in reply.json()]
 
     async def edit(self, session_id: str, bundle: str) -> None:
         await self._request("POST", f"{_session_path(session_id)}/edits", {"bundle": bundle})
@@ -309,8 +320,11 @@ class Api:
                         yield piece
             await asyncio.sleep(_RECONNECT_PAUSE)
 
-    async def tunnel(self, session_id: str, port: str | int) -> ClientConnection:
-        return await self.connection.open(f"{_session_path(session_id)}/tunnel/{port}")
+    async def tunnel(
+        self, session_id: str, port: str | int, member: str | None = None
+    ) -> ClientConnection:
+        path = f"{_session_path(session_id)}/tunnel/{port}"
+        return await self.connection.open(target_of(path, {"member": member}))
 
     async def exec(self, reference: str, request: ExecRequest) -> ClientConnection:
         socket = await self.connection.open(f"{_session_path(reference)}/exec")

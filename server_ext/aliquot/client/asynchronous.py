@@ -2,17 +2,18 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path, PurePath
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
-from aliquot.client import output
+from aliquot.client import output, results
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.destination import find_destination
 from aliquot.client.options import (
     Arguments,
+    CallOptions,
     NodeOptions,
     SessionOptions,
     SizeOptions,
@@ -115,6 +116,18 @@ class AsyncSession(SessionFields):
         """The same as it is written, from the beginning until the attempt ends."""
         return self._text(attempt, member, follow=True)
 
+    async def result(self, timeout: float | None = None) -> Any:
+        """Wait, and give the first rank's value; or raise what any rank raised first."""
+        return (await self.results(timeout))[0]
+
+    async def results(
+        self, timeout: float | None = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """The same for every rank. With `return_exceptions`, a failed rank's place has its own."""
+        await self.wait(timeout)
+        files = await results.fetch(self._api, self._info)
+        return await asyncio.to_thread(results.values, self._info, files, return_exceptions)
+
     async def history(self) -> list[HistoryEntry]:
         return await self._api.history(self.id)
 
@@ -162,6 +175,38 @@ class AsyncClient:
         """Queue a session for each index. `{array_index}` in the command stands for it."""
         request = array_request(command, {**options, "array": array, "array_limit": array_limit})
         return [AsyncSession(self._api, view) for view in await self._api.submit_array(request)]
+
+    async def call(
+        self,
+        function: Callable[..., object],
+        /,
+        *arguments: object,
+        kwargs: Mapping[str, object] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> AsyncSession:
+        """Queue a function, to run on each rank. The session's `result` gives its value."""
+        from aliquot.client import calls
+
+        per_member = options.pop("ranks_per_member", None)
+        parcel = await asyncio.to_thread(
+            calls.of_function, function, arguments, kwargs or {}, per_member
+        )
+        named = {**options, "name": options.get("name") or calls.name_of(function)}
+        return AsyncSession(self._api, await parcel.submit(self._api, named))
+
+    async def submit_notebook(
+        self,
+        path: str | PurePath,
+        parameters: Mapping[str, object] | None = None,
+        output: str | PurePath | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> AsyncSession:
+        """Queue a notebook. `output` names the executed copy; `{id}` there is the session's."""
+        from aliquot.client.notebooks import NotebookJob
+
+        job = await asyncio.to_thread(NotebookJob, Path(path), parameters or {}, output, options)
+        request = await job.attach(self._api, session_request(job.command, job.options))
+        return AsyncSession(self._api, await self._api.submit(request))
 
     async def preview(self, **options: Unpack[SizeOptions]) -> Preview:
         """Whether a session of this size would start now, and if not, why."""

@@ -2,13 +2,14 @@
 
 import os
 import weakref
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
+from aliquot.client import results
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
-from aliquot.client.options import Arguments, NodeOptions, SessionOptions, SizeOptions
+from aliquot.client.options import Arguments, CallOptions, NodeOptions, SessionOptions, SizeOptions
 from aliquot.client.vfolders.managing import Vfolders
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.team_views import UsageRow
@@ -68,6 +69,18 @@ class Session(SessionFields):
         """Write its copies of vfolders back now, and fetch what others have written."""
         return run(self._async.sync(discard=discard))
 
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait, and give the first rank's value; or raise what any rank raised first."""
+        return self.results(timeout)[0]
+
+    def results(
+        self, timeout: float | None = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """The same for every rank. With `return_exceptions`, a failed rank's place has its own."""
+        self.wait(timeout)
+        files = run(results.fetch(self._async._api, self._info))
+        return results.values(self._info, files, return_exceptions)
+
     def history(self) -> list[HistoryEntry]:
         return run(self._async.history())
 
@@ -105,6 +118,29 @@ class Client:
         """Queue a session for each index. `{array_index}` in the command stands for it."""
         sessions = run(self._async.submit_array(command, array, array_limit, **options))
         return [Session(self, session.info) for session in sessions]
+
+    def call(
+        self,
+        function: Callable[..., object],
+        /,
+        *arguments: object,
+        kwargs: Mapping[str, object] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Session:
+        """Queue a function, to run on each rank. The session's `result` gives its value."""
+        work = self._async.call(function, *arguments, kwargs=kwargs, **options)
+        return Session(self, run(work).info)
+
+    def submit_notebook(
+        self,
+        path: str | PurePath,
+        parameters: Mapping[str, object] | None = None,
+        output: str | PurePath | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> Session:
+        """Queue a notebook. `output` names the executed copy; `{id}` there is the session's."""
+        work = self._async.submit_notebook(path, parameters, output, **options)
+        return Session(self, run(work).info)
 
     def preview(self, **options: Unpack[SizeOptions]) -> Preview:
         """Whether a session of this size would start now, and if not, why."""

@@ -83,6 +83,11 @@ class Home:
     """`ALIQUOT_HOME`; None for the platform's user folders."""
     demo: bool = False
 
+    @property
+    def kernelspecs(self) -> Path:
+        """Those that the sidebar has made."""
+        return self.state / "kernelspecs"
+
     @classmethod
     def find(cls, demo: bool | None = None) -> Self:
         """Unless told which, use the demo only while it runs and the real one does not."""

@@ -72,6 +72,10 @@ class SessionOptions(SizeOptions, total=False):
     idempotency_key: str | None
 
 
+class CallOptions(SessionOptions, total=False):
+    ranks_per_member: int | None
+
+
 Arguments = Sequence[str | PurePath]
 
 

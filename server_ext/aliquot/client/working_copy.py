@@ -61,6 +61,8 @@ class WorkingCopy:
         self._refused: dict[str, _Version] = {}
         self._writers: dict[str, str] = {}
         self._diverted: dict[tuple[Path, str], Path] = {}
+        self.last_sent: list[str] = []
+        """The files that the last `send_edits` sent or removed."""
         self._has_listed = False
         self._turn = asyncio.Lock()
 
@@ -194,7 +196,7 @@ class WorkingCopy:
         return not os.path.lexists(self._root / name)
 
     async def send_edits(self, host: str, limit: int, shared: Collection[str] = ()) -> float:
-        """To a running session of one member. Returns how long it took to look for them."""
+        """To all the members, of which `host` leads. Returns how long it took to look for them."""
         async with self._turn:
             began = time.monotonic()
             listing = await asyncio.to_thread(bundles.listing, self._root, None, shared)
@@ -212,6 +214,7 @@ class WorkingCopy:
         gone = sorted(filter(self._is_gone, self._agreed.keys() - now.keys()), reverse=True)
         too_large = {name: now[name] for name in changed if now[name][0] > limit}
         names = [name for name in changed if name not in too_large]
+        self.last_sent = [name for name in names if not stat.S_ISDIR(listing[name].st_mode)] + gone
         if names or gone:
             bundle = await self._api.send_bundle(self._root, names, gone, self._fetched[host])
             await self._api.edit(self._session.id, bundle)

@@ -15,7 +15,14 @@ from aliquot.model.config import PoolConfig
 from aliquot.model.errors import Conflict, Forbidden, InvalidInput
 from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.quantities import WHOLE, GiB, format_size
-from aliquot.model.requests import ARRAY_INDEX, Amounts, ArrayRequest, Demand, SessionRequest
+from aliquot.model.requests import (
+    ARRAY_INDEX,
+    INPUT_FILE,
+    Amounts,
+    ArrayRequest,
+    Demand,
+    SessionRequest,
+)
 from aliquot.model.resources import Resources, Role
 from aliquot.model.spec import ArraySpec, KernelSpec, SessionSpec
 from aliquot.model.text import as_name, is_script
@@ -138,12 +145,13 @@ async def admit(
         raise InvalidInput("workdir: in a container it must be an absolute path.")
 
     kernel, command = None, request.command
-    if request.kernel:
+    if request.kernel or (request.input and command[1:2] == (INPUT_FILE,)):
         if size.image:
             command = _with_plain_python(command)
         elif not (is_local or os.path.exists(command[0])) and os.path.isabs(command[0]):  # noqa: ASYNC240
             command = _with_plain_python(command)
             notes.append("Your Python is not on the controller's machine, so it uses that one's.")
+    if request.kernel:
         longest = inventory.config.controller.kernel_grace
         grace = request.kernel.grace
         kernel = KernelSpec(request.kernel.id, min(grace or longest, longest), not grace)
@@ -167,6 +175,8 @@ async def admit(
         layout=session.layout,
         image=size.image,
         bundle=request.bundle if size.image else None,
+        input=request.input or None,
+        grace=request.grace,
         commands={name: role.command for name, role in request.roles.items() if role.command},
         priority=session.priority,
         account=account,
@@ -214,10 +224,10 @@ def _indexed(command: tuple[str, ...], index: int) -> tuple[str, ...]:
     return tuple(part.replace(ARRAY_INDEX, str(index)) for part in command)
 
 
-def _with_plain_python(kernel: tuple[str, ...]) -> tuple[str, ...]:
-    """A kernelspec names its own machine's Python by its path."""
-    is_python = os.path.basename(kernel[0]).startswith("python")
-    return ("python3", *kernel[1:]) if is_python else kernel
+def _with_plain_python(command: tuple[str, ...]) -> tuple[str, ...]:
+    """A kernelspec, or a client that sends a program, names its own machine's Python by path."""
+    is_python = os.path.basename(command[0]).startswith("python")
+    return ("python3", *command[1:]) if is_python else command
 
 
 def _is_shared(workdir: str, pool: str, inventory: Inventory) -> bool:

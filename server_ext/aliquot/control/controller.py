@@ -161,8 +161,8 @@ class Controller:
         return [self.sessions.get(each.id) for each in records]
 
     def restart(self, record: SessionRecord, run: int) -> SessionRecord:
-        if record.spec.kind is not Kind.KERNEL:
-            raise Conflict("Only a kernel restarts in place. Submit the command again.")
+        if record.spec.kind is Kind.BATCH:
+            raise Conflict("A batch session does not restart in place. Submit the command again.")
         self.members.running(record)
         if run != record.run:
             return record

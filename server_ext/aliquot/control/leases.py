@@ -1,4 +1,4 @@
-"""A kernel lives as long as a client holds it, and for a grace period after."""
+"""A kernel or an interactive session lives while a client holds it, and for a grace after."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,6 @@ from aliquot.control.sessions import Sessions
 from aliquot.db.records import SessionRecord
 from aliquot.model.errors import Unavailable
 from aliquot.model.quantities import format_duration
-from aliquot.model.spec import KernelSpec
 from aliquot.model.states import Reason
 
 _FIRST_LOOK = 10
@@ -18,7 +17,7 @@ _FIRST_LOOK = 10
 
 
 class Leases:
-    """Holds are connections, so a new controller gives every kernel a whole grace period."""
+    """Holds are connections, so a new controller gives every session a whole grace period."""
 
     def __init__(self, sessions: Sessions, outwait_cell: Callable[[str], Awaitable[bool]]) -> None:
         self._sessions, self._outwait_cell = sessions, outwait_cell
@@ -44,22 +43,23 @@ class Leases:
             self._review(record)
 
     def _review(self, record: SessionRecord) -> None:
-        kernel = record.spec.kernel
-        if kernel is None or record.state.ended or self._holds[record.id]:
+        grace = record.spec.kernel.grace if record.spec.kernel else record.spec.grace
+        if grace is None or record.state.ended or self._holds[record.id]:
             if expiry := self._expiries.pop(record.id, None):
                 expiry.cancel()
         elif record.id not in self._expiries:
-            self._expiries[record.id] = asyncio.create_task(self._expire(record.id, kernel))
+            self._expiries[record.id] = asyncio.create_task(self._expire(record, grace))
 
-    async def _expire(self, session_id: str, kernel: KernelSpec) -> None:
-        left, pause = kernel.grace, min(kernel.grace, _FIRST_LOOK)
+    async def _expire(self, record: SessionRecord, grace: int) -> None:
+        session_id, kernel = record.id, record.spec.kernel
+        left, pause = grace, min(grace, _FIRST_LOOK)
         while left:
             await asyncio.sleep(pause)
-            was_busy = kernel.finishes_its_cell and await self._outwait_cell(session_id)
-            left = pause = kernel.grace if was_busy else left - pause
+            was_busy = kernel and kernel.finishes_its_cell and await self._outwait_cell(session_id)
+            left = pause = grace if was_busy else left - pause
         message = (
-            "Its Jupyter went away or lost its login, and did not come back within "
-            f"{format_duration(kernel.grace)}."
+            f"Its {'Jupyter' if kernel else 'client'} went away or lost its login, and did not "
+            f"come back within {format_duration(grace)}."
         )
         while True:
             with suppress(Unavailable):

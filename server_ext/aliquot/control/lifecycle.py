@@ -220,7 +220,10 @@ def _exit(record: SessionRecord, event: Exited, now: float) -> SessionRecord:
         exit_code=ending.exit_code,
         ended_at=min(now, max(ending.time or now, record.started_at or 0)),
     )
-    is_restartable = record.spec.kind is Kind.KERNEL and ending.cause in (Cause.EXITED, Cause.OOM)
+    is_restartable = record.spec.kind is not Kind.BATCH and ending.cause in (
+        Cause.EXITED,
+        Cause.OOM,
+    )
     if is_restartable and (record.state, record.phase) == (State.RUNNING, None):
         return replace(judged, phase=Phase.EXITED, ended_at=None)
     return _stopping(judged)

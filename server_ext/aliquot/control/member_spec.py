@@ -10,11 +10,12 @@ from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.engines.protocol import Capabilities, MemberRef, MemberSpec, Prepared, Program
 from aliquot.model.config import PoolConfig
 from aliquot.model.quantities import WHOLE
-from aliquot.model.requests import CONNECTION_FILE, KERNEL_PORTS
+from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, INTERACTIVE_PORT, KERNEL_PORTS
 from aliquot.model.states import Kind
 from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE
 
 _RENDEZVOUS_PORT = "master"
+_PORTS = {Kind.BATCH: (), Kind.KERNEL: KERNEL_PORTS, Kind.INTERACTIVE: (INTERACTIVE_PORT,)}
 _CONNECTION_FILE_NAME = "kernel.json"
 _HOSTFILE_NAME = "hostfile"
 _THREAD_VARIABLES = (
@@ -29,7 +30,7 @@ _THREAD_VARIABLES = (
 
 
 def port_names(record: SessionRecord) -> tuple[str, ...]:
-    return (_RENDEZVOUS_PORT, *(KERNEL_PORTS if record.spec.kind is Kind.KERNEL else ()))
+    return _RENDEZVOUS_PORT, *_PORTS[record.spec.kind]
 
 
 def member_specs(
@@ -62,6 +63,8 @@ def member_specs(
             files[_CONNECTION_FILE_NAME] = json.dumps(connection).encode()
             path = f"{prepared.files_folder}/{_CONNECTION_FILE_NAME}"
             command = tuple(part.replace(CONNECTION_FILE, path) for part in command)
+        if spec.input:
+            command = tuple(part.replace(INPUT_FILE, prepared.input_file) for part in command)
 
         facts = _facts(record, rank, ref, prepared)
         defaults = _defaults(facts, member) | _rendezvous(record, rank, everyones[refs[0]])
@@ -88,10 +91,15 @@ def _facts(record: SessionRecord, rank: int, ref: MemberRef, prepared: Prepared)
     gpus = [share.gpu for share in members[rank].grant.shares]
     (role, number), counts = record.spec.layout.ranks[rank], record.spec.layout.counts
     is_spread = len({member.node for member in members}) > 1
+    occasional = {
+        "ALIQUOT_ARRAY_ID": array and array.id,
+        "ALIQUOT_ARRAY_INDEX": array and array.index,
+        "ALIQUOT_INPUT": record.spec.input and prepared.input_file,
+        "ALIQUOT_PORT": prepared.ports.get(INTERACTIVE_PORT),
+    }
     return {
-        **(
-            {"ALIQUOT_ARRAY_ID": array.id, "ALIQUOT_ARRAY_INDEX": str(array.index)} if array else {}
-        ),
+        **{name: str(value) for name, value in occasional.items() if value is not None},
+        "ALIQUOT_RESULT": prepared.result_file,
         "ALIQUOT_SESSION_ID": ref.session,
         "ALIQUOT_MEMBER_ID": ref.id,
         "ALIQUOT_ATTEMPT": str(ref.attempt),

@@ -48,9 +48,9 @@ class Members:
             await engine.edit_files(ref, bundle)
 
     async def connect(
-        self, record: SessionRecord, port: str | int
+        self, record: SessionRecord, port: str | int, host: str | None = None
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        engine, ref = self.running(record)
+        engine, ref = self.running(record, host)
         return await engine.connect(ref, port)
 
     def output(

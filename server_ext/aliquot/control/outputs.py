@@ -13,6 +13,7 @@ from aliquot.engines.content import content_of, no_content
 from aliquot.engines.protocol import Stamp
 from aliquot.engines.stamps import stamps_in
 from aliquot.model.errors import Conflict, NotFound
+from aliquot.model.files import NO_RESULT
 from aliquot.model.states import Reason, State
 
 _SETTLING = 0.3
@@ -35,6 +36,14 @@ class OutputFile:
 class Outputs:
     def __init__(self, inventory: Inventory, files: SessionFiles) -> None:
         self._inventory, self._files = inventory, files
+
+    def result(self, record: SessionRecord, host: str, attempt: int | None) -> Path:
+        attempt = attempt or record.attempt
+        if attempt == record.attempt and not record.state.ended:
+            raise Conflict(f"{record.spec.name} is {record.state}. Its result comes when it ends.")
+        if not (path := self._files.result_file(record.id, attempt, host)).is_file():
+            raise NotFound(f"{host} of {record.spec.name} has left no result.", code=NO_RESULT)
+        return path
 
     async def of(
         self,

@@ -46,7 +46,8 @@ Step = Callable[[SessionRecord], Awaitable[Event]]
 Report = Callable[[Callable[[str], Event], str], None]
 
 _DISPLACED_PAUSE = 0.1
-_RESTART_WINDOW = 30
+_RESTART_WINDOWS = {Kind.KERNEL: 30, Kind.INTERACTIVE: 600}
+"""Jupyter restarts a kernel at once. A person has to notice first."""
 _OVERDUE_AFTER = 30
 _LONGEST_RETRY_PAUSE = 30
 _LAST_OUTPUT_BYTES = 2000
@@ -188,6 +189,7 @@ class Runner:
                 spec,
                 mounts=mounts[refs.index(spec.ref)],
                 bundle=bundle,
+                input=self._files.bundle(record.spec.input) if record.spec.input else None,
                 earlier_outputs=earlier(spec.ref.host),
                 # As a rule the first rank saves a checkpoint, and every rank loads it.
                 leaders_outputs=None if spec.ref == refs[0] else earlier(refs[0].host),
@@ -238,7 +240,7 @@ class Runner:
         go into the message."""
         ending, ref = status.ending, status.ref
         assert ending is not None
-        is_unheard = record.spec.kind is Kind.KERNEL or (record.members[1:] and ending.exit_code)
+        is_unheard = record.spec.kind is not Kind.BATCH or (record.members[1:] and ending.exit_code)
         if not is_unheard or ending.cause is not Cause.EXITED:
             return lifecycle.Exited(ending, host=ref.host)
         engine, _ = self._locate(record)
@@ -247,8 +249,8 @@ class Runner:
         lines = _TERMINAL_CODES.sub("", data.decode(errors="replace")).strip().splitlines()
         return lifecycle.Exited(ending, "\n".join(lines[-_LAST_OUTPUT_LINES:]), ref.host)
 
-    async def _await_restart(self, _record: SessionRecord) -> Event:
-        await asyncio.sleep(_RESTART_WINDOW)
+    async def _await_restart(self, record: SessionRecord) -> Event:
+        await asyncio.sleep(_RESTART_WINDOWS[record.spec.kind])
         return lifecycle.StopRequested(Reason.CLIENT_LOST, "It was killed, and not restarted.")
 
     async def _stop_in_time(self, record: SessionRecord) -> Event:

@@ -1,11 +1,11 @@
-"""The copies of working folders that go to containers, and the outputs that come back."""
+"""The working folders and inputs that go to members, and the outputs and results they leave."""
 
 import asyncio
 import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def _note_loss(folder: Path, message: str) -> None:
 class SessionFiles:
     def __init__(self, state: Path, workdir_limit: int) -> None:
         self._bundles, self._outputs = state / "bundles", state / "outputs"
-        self._drafts = state / "drafts"
+        self._results, self._drafts = state / "results", state / "drafts"
         self._limit = workdir_limit
         for folder in (self._bundles, self._drafts):
             folder.mkdir(exist_ok=True)
@@ -49,11 +49,11 @@ class SessionFiles:
 
     def bundle(self, bundle_id: str) -> Path:
         if not (path := self._bundles / bundle_id).is_file():
-            raise InvalidInput("The copy of the working folder is not there. Submit it again.")
+            raise InvalidInput("What was uploaded for it is not there. Submit it again.")
         return path
 
     def remove_unused_bundles(self, live: Iterable[SessionRecord]) -> None:
-        used = {record.spec.bundle for record in live}
+        used = {each for record in live for each in (record.spec.bundle, record.spec.input)}
         with suppress(OSError):
             for path in self._bundles.iterdir():
                 if path.name not in used and time.time() - path.stat().st_mtime > _UNCLAIMED_FOR:
@@ -67,6 +67,9 @@ class SessionFiles:
         folders = (self.outputs_folder(session_id, n, host) for n in range(attempt, 0, -1))
         return next(filter(Path.is_dir, folders), None)
 
+    def result_file(self, session_id: str, attempt: int, host: str) -> Path:
+        return self._results / session_id / str(attempt) / host
+
     async def keep_outputs(self, engine: Engine, ref: MemberRef) -> None:
         """Before its teardown. It goes on where it was cut off; for a lost node, on its return."""
         folder = self.outputs_folder(ref.session, ref.attempt, ref.host)
@@ -77,11 +80,27 @@ class SessionFiles:
                 for outcome in await asyncio.gather(*workers, return_exceptions=True):
                     if outcome:
                         raise outcome
-                return
+                return await self._keep_result(engine, ref)
             except NodeLost:
-                return
+                return None
             except Disconnected:
                 await asyncio.sleep(1)
+
+    async def _keep_result(self, engine: Engine, ref: MemberRef) -> None:
+        async def whole(first: bytes) -> AsyncGenerator[bytes, None]:
+            yield first
+            async for chunk in chunks:
+                yield chunk
+
+        async with aclosing(engine.get_result(ref)) as chunks:
+            try:
+                if first := await anext(chunks, None):
+                    path = self.result_file(ref.session, ref.attempt, ref.host)
+                    await self._write(path, whole(first))
+            except (Disconnected, NodeLost):
+                raise
+            except EngineError as error:
+                log.error("The result of %s cannot be kept. %s", ref.id, error)
 
     async def _fetch(
         self, engine: Engine, ref: MemberRef, folder: Path, left: list[tuple[str, Stamp]]
@@ -113,7 +132,10 @@ class SessionFiles:
             with draft.open("wb") as file:
                 async for chunk in chunks:
                     if limit and file.tell() > limit:
-                        raise TooLarge(f"A working folder may have {format_size(self._limit)}.")
+                        raise TooLarge(
+                            f"At most {format_size(self._limit)} can be sent along. Put the data "
+                            "in a vfolder, or raise workdir_limit."
+                        )
                     await asyncio.to_thread(file.write, chunk)
                 file.flush()
                 await asyncio.to_thread(os.fsync, file.fileno())

@@ -61,8 +61,8 @@ class Submissions:
         parents = [each.id for name in request.after for each in self._parents(principal, name)]
         terms = self._terms(principal, request)
         spec, hidden = await admission.admit(request, parents, self._inventory, terms)
-        if spec.bundle:
-            self._files.bundle(spec.bundle)
+        for upload in filter(None, [spec.bundle, spec.input]):
+            self._files.bundle(upload)
         specs = [spec]
         if isinstance(request, ArrayRequest):
             specs = admission.array_of(spec, request, secrets.token_hex(6))

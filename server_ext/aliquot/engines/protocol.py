@@ -97,6 +97,10 @@ class Prepared:
     """By which the session's other members reach it."""
     vfolders_folder: str
     """Where `MemberSpec.mounts` appear."""
+    input_file: str
+    """Where `MemberSpec.input` appears."""
+    result_file: str
+    """What `get_result` reads. The member may also write beside it."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +159,8 @@ class MemberSpec:
     leaders_outputs: Path | None = None
     """A folder whose files go in between, and are not."""
     mounts: tuple[MountSpec, ...] = ()
+    input: Path | None = None
+    """A file of any size, of which only the member can read its copy."""
 
 
 class Cause(StrEnum):
@@ -365,6 +371,9 @@ class Engine(Protocol):
         """Write a file, whole or not at all. `path` is relative to the working folder."""
 
     def get_file(self, ref: MemberRef, path: str) -> AsyncGenerator[bytes, None]: ...
+
+    def get_result(self, ref: MemberRef) -> AsyncGenerator[bytes, None]:
+        """Until its teardown. It yields nothing if the member has left no plain file there."""
 
     async def changed_files(self, ref: MemberRef) -> Mapping[str, Stamp]:
         """What the member has made or changed in a working folder that `teardown` would remove."""

@@ -68,6 +68,12 @@ class WaitTimeout(AliquotError, TimeoutError):
     code = "timeout"
 
 
+class SessionFailed(AliquotError):
+    """It has ended without the value that was asked for. `code` is its reason, if it has one."""
+
+    code = "no-result"
+
+
 def error_for(status: int, message: str, code: str | None = None) -> AliquotError:
     """The error that an HTTP status stands for."""
     kinds = (InvalidInput, TooLarge, Forbidden, Unauthenticated, NotFound, Conflict, Unavailable)

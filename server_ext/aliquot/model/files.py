@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 NEEDS_BUNDLE = "needs-bundle"
 """The code of the answer to a submission that will run in containers, and has none."""
+NO_RESULT = "no-result"
 DELETED = b"3"
 """The type of a bundle's entry that removes a file. To tar it is a character device."""
 REPLACES = "ALIQUOT.replaces"

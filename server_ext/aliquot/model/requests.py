@@ -40,6 +40,9 @@ MAX_REQUEST_BYTES = 1 * MiB
 KERNEL_PORTS = ("shell", "iopub", "stdin", "control", "hb")
 CONNECTION_FILE = "{connection_file}"
 """Stands, in a kernel's command, for the file that the controller writes on the node."""
+INTERACTIVE_PORT = "main"
+INPUT_FILE = "{input}"
+"""Stands, in the command of a session that has an input, for that file on the node."""
 
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _LEAST_MEMORY = 4 * MiB
@@ -241,6 +244,10 @@ class SessionRequest(Demand):
     kernel: KernelRequest | None = None
     bundle: BundleId | None = None
     """The copy of the caller's working folder, from the route `bundles`; empty for none."""
+    input: BundleId | None = None
+    """A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`."""
+    grace: Seconds | None = None
+    """Stop an interactive session this long after the last client has ceased to hold it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -275,8 +282,12 @@ class SessionRequest(Demand):
     def _fits_its_kind(self) -> Self:
         if (self.kind is Kind.KERNEL) != (self.kernel is not None):
             raise ValueError("`kernel` is required for the kind `kernel`, and for no other.")
-        if self.kernel and self.retries:
-            raise ValueError("retries: Jupyter restarts a kernel itself. Leave this out.")
+        if self.grace and self.kind is not Kind.INTERACTIVE:
+            raise ValueError("grace: this is only for the kind `interactive`.")
+        if self.kind is not Kind.BATCH and self.retries:
+            raise ValueError("retries: its client restarts such a session itself. Leave this out.")
+        if self.kind is Kind.INTERACTIVE and self.preemptible:
+            raise ValueError("An interactive session cannot be preemptible.")
         if self.kernel and (self.preemptible or self.layout().members > 1):
             raise ValueError("A kernel has one member, and cannot be preemptible.")
         if self.image and self.environment:
@@ -300,7 +311,7 @@ class ArrayRequest(SessionRequest):
             raise ValueError(f"array: must have 1 to {MAX_ARRAY} indexes. Split a larger sweep.")
         if len(set(self.array)) < len(self.array):
             raise ValueError("array: an index is given twice.")
-        if self.kernel:
+        if self.kind is not Kind.BATCH:
             raise ValueError("An array is of batch sessions.")
         return self
 
@@ -343,7 +354,7 @@ class RenameRequest(Input):
 
 class RestartRequest(Input):
     run: int = Field(ge=1)
-    """The run to replace, so that a repeated request restarts the kernel only once."""
+    """The run to replace, so that a repeated request restarts it only once."""
 
 
 class TerminalSize(Input):

@@ -56,3 +56,7 @@ class SessionSpec:
     account: UnixAccount | None = None
     """What its members run as, if not the controller's own account."""
     mounts: tuple[Mount, ...] = ()
+    input: str | None = None
+    """The id of the file that each member is given."""
+    grace: int | None = None
+    """How long an interactive session lasts without a client. With none, it needs no client."""

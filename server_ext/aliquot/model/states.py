@@ -6,6 +6,8 @@ from enum import StrEnum
 class Kind(StrEnum):
     BATCH = "batch"
     KERNEL = "kernel"
+    INTERACTIVE = "interactive"
+    """Holds its resources for a client that talks to its members, as a notebook to its ranks."""
 
 
 class State(StrEnum):
@@ -34,7 +36,7 @@ class Phase(StrEnum):
     STAGING = "staging"
     """Its vfolders are being copied to its nodes. Likewise."""
     EXITED = "exited"
-    """A running kernel's process has ended. It keeps its grant while Jupyter may restart it."""
+    """A member of a session that is not `batch` has ended. Its client may restart it in place."""
     RESTARTING = "restarting"
     OVERDUE = "overdue"
     """A stopping session's processes outlast SIGKILL, or its engine does not answer."""

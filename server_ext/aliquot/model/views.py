@@ -122,7 +122,7 @@ class SessionView(View):
     exit_code: int | None
     attempt: int
     run: int
-    """Counts a kernel's restarts inside the attempt, from 1."""
+    """Counts its restarts inside the attempt, from 1."""
     labels: dict[str, str]
     members: list[MemberView]
     command: list[str]

@@ -19,7 +19,8 @@ from aliquot.model.errors import AliquotError, NotFound
 from aliquot.model.states import Phase, State
 from aliquot.model.text import as_name
 from aliquot.model.views import SessionView
-from aliquot.notebook.link import KernelLink, KernelStartError, is_down, is_ready
+from aliquot.notebook.held import is_down, is_ready
+from aliquot.notebook.link import KernelLink, KernelStartError
 from aliquot.notebook.request import kernel_request
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from traitlets import Bool
 from aliquot.client import logging_out, starting
 from aliquot.client.home import DEMO_VARIABLE, Home, demo_chosen
 from aliquot.model.errors import AliquotError
+from aliquot.notebook.views.saving import leave_out_widgets
 from aliquot.server.attachment import Attachment
 from aliquot.server.forwarding import forwarding_rules
 from aliquot.server.host import Host
@@ -54,6 +55,7 @@ class AliquotExtension(ExtensionApp):
             rules += kernelspec_rules(app.base_url, self._keeper)
         if not self.headless:
             rules += job_rules(app.base_url, connect) + login_rules(app.base_url, attachment)
+            app.contents_manager.register_pre_save_hook(leave_out_widgets)
         app.web_app.add_handlers(".*$", rules)
 
     async def _start_jupyter_server_extension(self, _serverapp: ServerApp) -> None:

@@ -21,7 +21,7 @@ from aliquot.engines.docker.nodes import Nodes
 from aliquot.engines.docker.records import Records
 from aliquot.engines.docker.remote import Helper, upload
 from aliquot.engines.docker.reports import believable
-from aliquot.engines.process.ports import LOOPBACK
+from aliquot.engines.process.member_folder import MemberFolder
 from aliquot.engines.protocol import (
     Capabilities,
     Cause,
@@ -123,8 +123,7 @@ class DockerEngine:
 
             chosen = await self._nodes[ref.node].patiently(work)
             url = f"unix://{layout.MEMBER}/{layout.CONTROLLER_SOCKET}"
-            files = f"{layout.MEMBER}/files"
-            return Prepared(LOOPBACK, chosen, files, url, ref.host, layout.VFOLDERS)
+            return MemberFolder(Path(layout.MEMBER)).as_prepared(chosen, url, ref.host)
 
         return {ref: await one(ref) for ref in members}
 
@@ -296,6 +295,12 @@ class DockerEngine:
 
     async def get_file(self, ref: MemberRef, path: str) -> AsyncGenerator[bytes, None]:
         with await (await self._keeper_of(ref)).open(Service.get_file, ref, path) as channel:
+            async with aclosing(calls.chunks(channel)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    async def get_result(self, ref: MemberRef) -> AsyncGenerator[bytes, None]:
+        with await (await self._keeper_of(ref)).open(Service.get_result, ref) as channel:
             async with aclosing(calls.chunks(channel)) as chunks:
                 async for chunk in chunks:
                     yield chunk

@@ -32,6 +32,8 @@ async def make_ready(
     post = await node.helpers.of(ref)
     if await post.helper.call(Service.lay_out, spec):
         await _fill(spec, post.helper)
+    if spec.input:
+        await upload(await post.helper.open(Service.put_input, ref), content_of(spec.input))
 
     network, hosts = networks.name_for(node, members), {}
     if spec.host_network:

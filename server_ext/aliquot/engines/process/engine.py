@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aliquot.client import logging_out
+from aliquot.engines.content import content_of
 from aliquot.engines.process import confinement
 from aliquot.engines.process.devices import Devices
 from aliquot.engines.process.job import Surroundings, build_job, surroundings
@@ -92,8 +93,7 @@ class ProcessEngine(Supervised):
         prepared = {}
         for ref in members:
             url, folder = await self._route_back(ref), self._folder(ref)
-            chosen, files = self._ports_for(ref, ports), str(folder.files)
-            prepared[ref] = Prepared(LOOPBACK, chosen, files, url, LOOPBACK, str(folder.vfolders))
+            prepared[ref] = folder.as_prepared(self._ports_for(ref, ports), url, LOOPBACK)
         return prepared
 
     async def _route_back(self, ref: MemberRef) -> str:
@@ -128,6 +128,8 @@ class ProcessEngine(Supervised):
         with explained("start the member"):
             job = await to_the_end(partial(self._job, spec, launcher))
             folder.write_files(spec.files)
+            if spec.input:
+                await self.put_input(spec.ref, content_of(spec.input))
             if account := spec.program.account:
                 self._open_folders.hand_over(folder, account.uid)
             # No await from here to the spawn, so no cancellation gets in between.

@@ -13,7 +13,8 @@ from typing import Any
 
 import aliquot
 from aliquot.client.sockets import short_path
-from aliquot.engines.protocol import Cause, Ending, EngineError, MemberRef, MemberStatus
+from aliquot.engines.process.ports import LOOPBACK
+from aliquot.engines.protocol import Cause, Ending, EngineError, MemberRef, MemberStatus, Prepared
 from aliquot.model.resources import Limit
 from aliquot.node import status_file
 
@@ -25,12 +26,18 @@ class MemberFolder:
         """`open_part` is for what the member itself needs, if it cannot enter `path`."""
         self.path, self.open_part = path, open_part or path
         self.files = self.open_part / "files"
+        self.input = self.files / "input"
+        self.result = self.open_part / "result" / "result"
         self.gpucap = self.open_part / "gpucap"
         self.vfolders = self.open_part / "vfolders"
         self.mps = path / "mps"
         """A link to the folder of the MPS daemon that the member uses."""
         self._socket = path / "supervisor.sock"
         self._errors = path / "supervisor.log"
+
+    def as_prepared(self, ports: Mapping[str, int], controller_url: str, hostname: str) -> Prepared:
+        places = map(str, (self.vfolders, self.input, self.result))
+        return Prepared(LOOPBACK, ports, str(self.files), controller_url, hostname, *places)
 
     def read(self) -> dict[str, Any] | None:
         return status_file.read_status(str(self.path))

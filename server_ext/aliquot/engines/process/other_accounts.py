@@ -1,7 +1,8 @@
 """Members that run as another account than the controller, which is then root.
 
 Their supervisors stay root's, with their status and logs in the state folder. The little that the
-member itself must reach is in a folder that it cannot change, since root writes there too.
+member itself must reach is in a folder that it cannot change, since root writes there too. Its
+result has a folder of its own, which root reads only with the member's rights.
 """
 
 import asyncio
@@ -53,6 +54,7 @@ class OpenFolders:
         return f"unix://{path}"
 
     def hand_over(self, folder: MemberFolder, uid: int) -> None:
+        os.chown(folder.result.parent, uid, 0)
         if folder.gpucap.exists():
             folder.gpucap.chmod(0o755)
         for path in (*folder.files.iterdir(), *folder.gpucap.glob("*")):

@@ -125,7 +125,7 @@ class Supervised(ABC):
             promised = {port for each in self._ports.values() for port in each.values()}
             chosen, folder = choose_ports(names, promised), self._folder(ref)
             with explained("make the member's folder"):
-                for each in (folder.path, folder.files):
+                for each in (folder.path, folder.files, folder.result.parent):
                     each.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (folder.path / _PORTS_FILE).write_text(json.dumps(chosen))
             self._ports[ref.id] = chosen
@@ -294,6 +294,24 @@ class Supervised(ABC):
     async def get_file(self, ref: MemberRef, path: str) -> AsyncGenerator[bytes, None]:
         opening = partial(_open_plain_file, self._in_workdir(ref, path))
         with explained(f"read {path!r}"), await self._for_member(ref, opening) as file:
+            while chunk := await asyncio.to_thread(file.read, _CHUNK):
+                yield chunk
+
+    async def put_input(self, ref: MemberRef, data: AsyncIterable[bytes]) -> None:
+        """Into a new file, since an earlier run may be reading the old one, or have replaced it."""
+        path = self._folder(ref).input
+        with explained("give the member its input"):
+            path.unlink(missing_ok=True)
+            with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:  # noqa: ASYNC230
+                async for chunk in data:
+                    await asyncio.to_thread(file.write, chunk)
+
+    async def get_result(self, ref: MemberRef) -> AsyncGenerator[bytes, None]:
+        try:
+            file = await self._for_member(ref, partial(_open_plain_file, self._folder(ref).result))
+        except (OSError, EngineError):
+            return
+        with explained("read the member's result"), file:
             while chunk := await asyncio.to_thread(file.read, _CHUNK):
                 yield chunk
 

@@ -1,4 +1,4 @@
-"""The WebSocket routes that carry files. Their docstrings are the API's documentation."""
+"""The routes that carry files. Their docstrings are the API's documentation."""
 
 import json
 from collections.abc import AsyncIterator
@@ -8,27 +8,31 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
+from aliquot.engines.content import content_of
 from aliquot.model.errors import AliquotError, InvalidInput, quoted
 from aliquot.model.files import is_inside
 from aliquot.model.validation import Input
-from aliquot.server.api.routing import Call, Talk, route
+from aliquot.server.api.routing import Call, Download, Talk, route
 from aliquot.server.replies import Conversation, error_body
 
 _TIMES = TypeAdapter(list[int])
 
 
-class OutputsQuery(Input):
+class MemberQuery(Input):
     member: str | None = None
     """By default the first."""
     attempt: int | None = Field(default=None, ge=1)
     """By default the latest."""
+
+
+class OutputsQuery(MemberQuery):
     path: str = ""
     """Only this file or folder. While the session runs, a file need not be an output."""
 
 
 @route("WEBSOCKET", "bundles", Access.USER)
 async def bundles(call: Call) -> Talk:
-    """Send a working folder as a tar file.
+    """Send a working folder as a tar file, or any file as a session's input.
 
     Binary messages carry it, and an empty one ends it. The answer is `{"id": ID}` or an error.
     """
@@ -75,6 +79,14 @@ async def outputs(call: Call, session: SessionRecord, query: OutputsQuery) -> Ta
             await socket.send(error_body(error))
 
     return talk
+
+
+@route("GET", "sessions/{id}/result", Access.OWNER)
+async def result(call: Call, session: SessionRecord, query: MemberQuery) -> Download:
+    """Read the file that a member of an ended attempt has left at `ALIQUOT_RESULT`."""
+    host = session.spec.layout.hosts[call.controller.members.rank(session, query.member)]
+    file = call.controller.outputs.result(session, host, query.attempt)
+    return Download(content_of(file), {"Content-Length": str(file.stat().st_size)})
 
 
 def _known(message: str | bytes) -> dict[str, int]:

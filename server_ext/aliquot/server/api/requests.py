@@ -191,7 +191,7 @@ async def stop(call: Call, session: SessionRecord) -> views.SessionView:
 
 @route("POST", "sessions/{id}/restart", Access.OWNER)
 async def restart(call: Call, session: SessionRecord, body: RestartRequest) -> views.SessionView:
-    """Replace a kernel's processes, keeping its grant and its ports."""
+    """Replace a kernel's or an interactive session's processes, keeping its grant and its ports."""
     return call.view(call.controller.restart(session, body.run))
 
 

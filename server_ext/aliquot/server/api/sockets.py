@@ -25,9 +25,14 @@ class EventQuery(Input):
     session: str | None = None
     """Only this session's events, and no nodes."""
     hold: bool = False
-    """Count as the client of `session`, if that is a kernel, while connected."""
+    """Count as the client of `session`, a kernel or one with a `grace`, while connected."""
     telemetry: bool = False
     """Also send each node's measurements, every two seconds."""
+
+
+class TunnelQuery(Input):
+    member: str | None = None
+    """By default the first."""
 
 
 class OutputQuery(Input):
@@ -87,14 +92,14 @@ async def output(call: Call, session: SessionRecord, query: OutputQuery) -> Talk
 
 
 @route("WEBSOCKET", "sessions/{id}/tunnel/{port}", Access.OWNER)
-async def tunnel(call: Call, session: SessionRecord, port: str) -> Talk:
+async def tunnel(call: Call, session: SessionRecord, port: str, query: TunnelQuery) -> Talk:
     """Open a TCP stream to a port on which the member listens.
 
-    `port` is a number, or a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`. Binary messages
-    carry the bytes; an empty one from the client ends its input.
+    `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive
+    session's `main`. Binary messages carry the bytes; an empty one from the client ends its input.
     """
     number = int(port) if port.isdecimal() and len(port) <= 5 else None
-    reader, writer = await call.controller.members.connect(session, number or port)
+    reader, writer = await call.controller.members.connect(session, number or port, query.member)
     note_traffic = partial(call.controller.activity.note_traffic, session.id, port)
 
     async def to_member(socket: Conversation) -> None:

@@ -25,7 +25,7 @@ class KernelKeeper:
 
     def __init__(self, app: ServerApp, home: Home, connect: Callable[[], Connection]) -> None:
         self.connect = connect
-        self.kernelspec_folder = home.state / "kernelspecs"
+        self.kernelspec_folder = home.kernelspecs
         self._claim_folder = home.state / "kernels"
         self._app = app
         self._home = home

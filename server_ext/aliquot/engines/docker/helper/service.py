@@ -195,6 +195,14 @@ class Service:
             async for chunk in chunks:
                 await calls.send(channel, chunk)
 
+    async def put_input(self, channel: Channel, ref: MemberRef) -> None:
+        await self._members.put_input(ref, calls.chunks(channel))
+
+    async def get_result(self, channel: Channel, ref: MemberRef) -> None:
+        async with aclosing(self._members.get_result(ref)) as chunks:
+            async for chunk in chunks:
+                await calls.send(channel, chunk)
+
     async def restore(self, channel: Channel, ref: MemberRef, path: str, stamp: Stamp) -> None:
         workdir = self._members.workdir(ref)
         with explained(f"copy an earlier attempt's outputs to {ref.node}"):

@@ -1,0 +1,27 @@
+"""Phrases about a session, for a terminal and for a notebook alike."""
+
+from datetime import datetime
+
+from aliquot.model.states import Reason
+from aliquot.model.views import MemberView, SessionView
+
+
+def clock(time: datetime | None) -> str | None:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
+
+
+def place_of(member: MemberView) -> str:
+    devices = ",".join(str(share.index) for share in member.gpus)
+    return member.node + (f" GPU {devices}" if devices else "") + " (simulated)" * member.simulated
+
+
+def how_it_waits(session: SessionView) -> str:
+    if session.reason == Reason.START_TIME:
+        return f"waits until {clock(session.start_at)}."
+    if session.reason == Reason.DEPENDENCY and session.message:
+        return session.message.removeprefix("It ")
+    start = session.wait and session.wait.estimated_start
+    place = f" in place {session.position}" if session.position else ""
+    return f"waits{place}. {session.message}" + (
+        f" It should start by {clock(start)}." if start else ""
+    )

@@ -1,0 +1,1 @@
+"""What `%load_ext aliquot` adds to IPython."""

@@ -1,0 +1,105 @@
+"""Running code on ranks, from the notebook's own thread."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from queue import Empty
+
+from aliquot.client import background_loop
+from aliquot.model.errors import Conflict
+from aliquot.notebook.ranks import failures
+from aliquot.notebook.ranks.gang import Gang, Rank
+from aliquot.notebook.ranks.numbers import subject
+from aliquot.notebook.ranks.transcript import Transcript
+
+_TICK = 0.1
+_AFTER_FAILURE = 2
+"""How long the others get. They are then left running, since they may be saving something."""
+_AFTER_INTERRUPT = 3
+_OUT_OF_TOUCH = 5
+
+
+class Execution:
+    def __init__(
+        self, gang: Gang, numbers: Sequence[int], *, is_live: bool, may_redraw: bool
+    ) -> None:
+        self._gang, self._ranks = gang, {number: gang.ranks[number] for number in numbers}
+        logs = f"`aliquot logs {gang.view.id}`"
+        self._transcript = Transcript(numbers, logs, is_live=is_live, may_redraw=may_redraw)
+        self._warning: str | None = None
+        self._in_touch_at = time.monotonic()
+
+    def run(self, code: str, data: bytes = b"", *, is_silent: bool = False) -> Mapping[int, Rank]:
+        """Raises `RankError` unless every rank has finished without an error."""
+        was_interrupted = False
+        try:
+            self._outwait_earlier_cell()
+            background_loop.run(self._gang.run(self._ranks, code, data, is_silent))
+            self._follow()
+        except KeyboardInterrupt:
+            was_interrupted = True
+            background_loop.run(self._gang.interrupt(self._busy()))
+            self._follow(until=time.monotonic() + _AFTER_INTERRUPT)
+        finally:
+            self._transcript.show(is_end=True)
+        if was_interrupted or any(rank.failed_at for rank in self._ranks.values()):
+            background_loop.run(self._gang.locate(self._busy()))
+            is_over = self._gang.is_over
+            raise failures.failure_of(self._ranks, was_interrupted=was_interrupted, is_over=is_over)
+        return self._ranks
+
+    def _busy(self) -> list[int]:
+        return [number for number, rank in self._ranks.items() if rank.is_busy]
+
+    def _outwait_earlier_cell(self) -> None:
+        if busy := self._busy():
+            background_loop.run(self._gang.locate(busy))
+        dead, doing = failures.deaths(self._ranks), failures.stragglers(self._ranks)
+        is_stuck = any(
+            r.is_busy and r.where and r.where["collective"] for r in self._ranks.values()
+        )
+        if dead or is_stuck:
+            cause = " ".join(each.partition("\n")[0] for each in dead or doing)
+            raise Conflict(f"{cause} {failures.RESTART}")
+        if busy := self._busy():
+            waits = f"This waits for an earlier cell. {' '.join(doing)}"
+            self._transcript.note(f"{waits} Interrupt it, or use `%aliquot restart`.")
+            self._follow(until=float("inf"))
+            late = {number: self._ranks[number] for number in busy}
+            for sentence in failures.errors(late):
+                self._transcript.note(f"In that cell: {sentence}")
+            self._outwait_earlier_cell()
+        elif behind := [number for number, rank in self._ranks.items() if rank.outputs]:
+            self._transcript.note(f"{subject(behind)} went on with an earlier cell:")
+            self._take_outputs()
+            self._transcript.note("This cell:")
+
+    def _follow(self, until: float | None = None) -> None:
+        """Until all have finished; or until then, which by default a failure decides."""
+        while True:
+            is_done = not self._busy()
+            self._take_outputs()
+            first = min(filter(None, (r.failed_at for r in self._ranks.values())), default=None)
+            deadline = until or (first and first + _AFTER_FAILURE)
+            if is_done or (deadline and time.monotonic() > deadline):
+                return
+            self._pass_warning_on()
+            self._transcript.show()
+            with suppress(Empty):
+                self._gang.bell.get(timeout=_TICK)
+
+    def _take_outputs(self) -> None:
+        for number, rank in self._ranks.items():
+            if count := len(rank.outputs):
+                self._transcript.add(number, [rank.outputs.popleft() for _ in range(count)])
+
+    def _pass_warning_on(self) -> None:
+        view, lost = self._gang.view, self._gang.out_of_touch()
+        warning = view.message if view.reason and not view.phase else None
+        if not lost:
+            self._in_touch_at = time.monotonic()
+        elif time.monotonic() - self._in_touch_at > _OUT_OF_TOUCH:
+            warning = warning or f"{', '.join(lost)} cannot be reached. The cell goes on there."
+        if warning and warning != self._warning:
+            self._transcript.note(f"Warning: {warning}")
+        self._warning = warning

@@ -1,0 +1,1 @@
+"""Live views in a notebook's output, made of ipywidgets."""

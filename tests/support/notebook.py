@@ -1,0 +1,99 @@
+"""A plain Python kernel with the magics loaded, and its cells as a front end would keep them."""
+
+import re
+from queue import Empty
+
+from jupyter_client import KernelManager
+
+from tests.support.waiting import PATIENCE
+
+
+class Cell:
+    def __init__(self, notebook):
+        self._notebook = notebook
+        self.outputs, self.is_idle, self.message_count = [], False, 0
+        self._must_clear = False
+
+    def take(self, kind, content):
+        self.message_count += 1
+        if kind == "status":
+            self.is_idle = content["execution_state"] == "idle"
+        elif kind == "clear_output":
+            self._must_clear = content["wait"]
+            self.outputs = self.outputs if content["wait"] else []
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            self.outputs = [*([] if self._must_clear else self.outputs), content]
+            self._must_clear = False
+
+    @property
+    def text(self):
+        def of(output):
+            if "text" in output:
+                return output["text"]
+            lines = output.get("traceback") or [output["data"].get("text/plain", "")]
+            return "\n".join(lines) + "\n"
+
+        return re.sub(r"\x1b\[[0-9;]*m", "", "".join(map(of, self.outputs)))
+
+    @property
+    def lines(self):
+        return self.text.splitlines()
+
+    def until(self, condition):
+        while not condition():
+            self._notebook.receive(self)
+        return self
+
+    def until_shown(self, text):
+        return self.until(lambda: text in self.text)
+
+    def finish(self, status="ok"):
+        self.until(lambda: self.is_idle)
+        reply = self._notebook.client.get_shell_msg(timeout=PATIENCE)["content"]
+        assert reply["status"] == status, self.text
+        self.reply = reply
+        return self
+
+
+class Notebook:
+    def __init__(self, site, **variables):
+        self.manager = KernelManager(connection_file=str(site.folder / f"kernel-{id(self)}.json"))
+        self._cells = {}
+        self.manager.start_kernel(env=site.variables | variables, cwd=site.work)
+        self.client = self.manager.client()
+        self.client.start_channels(hb=False)
+        self.client.wait_for_ready(PATIENCE)
+        self.run("%load_ext aliquot")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_exception):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def send(self, code):
+        request = self.client.execute(code, stop_on_error=False)
+        return self._cells.setdefault(request, Cell(self))
+
+    def run(self, code):
+        return self.send(code).finish()
+
+    def fails(self, code):
+        return self.send(code).finish("error")
+
+    def value(self, expression):
+        return eval(self.run(f"print(repr({expression}))").text)
+
+    def receive(self, waiting):
+        try:
+            message = self.client.get_iopub_msg(timeout=PATIENCE)
+        except Empty:
+            raise AssertionError(f"Nothing more came after: {waiting.text}") from None
+        kind, content = message["msg_type"], message["content"]
+        if kind == "update_display_data":
+            for output in (each for cell in self._cells.values() for each in cell.outputs):
+                if output.get("transient") == content["transient"]:
+                    output.update(content)
+        elif cell := self._cells.get(message["parent_header"].get("msg_id")):
+            cell.take(kind, content)
