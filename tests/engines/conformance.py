@@ -351,6 +351,14 @@ class Conformance:
         _, output = await bench.finish(script, ref=ref, files={"key": b"secret"})
         assert output == b"secret 600\n"
 
+    async def test_an_input_goes_in_and_a_result_comes_out(self, bench, tmp_path):
+        ref, content = (await bench.spec("")).ref, bytes(range(256)) * 10_000
+        (tmp_path / "input").write_bytes(content)
+        assert [part async for part in bench.engine.get_result(ref)] == []
+        script = f"cat '{bench.prepared.input_file}' > '{bench.prepared.result_file}'"
+        await bench.finish(script, ref=ref, input=tmp_path / "input")
+        assert b"".join([part async for part in bench.engine.get_result(ref)]) == content
+
     async def test_a_stream_reaches_a_port_by_name_or_number_from_any_controller(self, bench):
         ref = (await bench.spec("")).ref
         address, number = bench.prepared.address, bench.prepared.ports["web"]

@@ -3,9 +3,20 @@
 import re
 from queue import Empty
 
+import nbformat
 from jupyter_client import KernelManager
 
 from tests.support.waiting import PATIENCE
+
+
+def text_of(outputs):
+    def of(output):
+        if "text" in output:
+            return output["text"]
+        lines = output.get("traceback") or [output["data"].get("text/plain", "")]
+        return "\n".join(lines) + "\n"
+
+    return re.sub(r"\x1b\[[0-9;]*m", "", "".join(map(of, outputs)))
 
 
 class Cell:
@@ -27,13 +38,7 @@ class Cell:
 
     @property
     def text(self):
-        def of(output):
-            if "text" in output:
-                return output["text"]
-            lines = output.get("traceback") or [output["data"].get("text/plain", "")]
-            return "\n".join(lines) + "\n"
-
-        return re.sub(r"\x1b\[[0-9;]*m", "", "".join(map(of, self.outputs)))
+        return text_of(self.outputs)
 
     @property
     def lines(self):
@@ -97,3 +102,19 @@ class Notebook:
                     output.update(content)
         elif cell := self._cells.get(message["parent_header"].get("msg_id")):
             cell.take(kind, content)
+
+
+def notebook_of(*sources, kernel="python3", tags=None):
+    """A notebook file's text. `tags` are by the cell's place."""
+    cells = [
+        nbformat.v4.new_code_cell(source, metadata={"tags": (tags or {}).get(place, [])})
+        for place, source in enumerate(sources)
+    ]
+    metadata = {"kernelspec": {"name": kernel, "display_name": kernel, "language": "python"}}
+    return nbformat.writes(nbformat.v4.new_notebook(cells=cells, metadata=metadata))
+
+
+def outputs_in(file):
+    """Each code cell's as text, from a file that must be a valid notebook."""
+    nbformat.validate(notebook := nbformat.read(file, as_version=4))
+    return [text_of(cell.outputs) for cell in notebook.cells if cell.cell_type == "code"]

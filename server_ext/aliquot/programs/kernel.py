@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import secrets
 import signal
@@ -13,29 +12,30 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from . import world
+from . import parcel, world
+from .channel import Channel, Message, write_connection_file
 
-try:
-    import zmq
-    import zmq.asyncio
-    from jupyter_client.connect import write_connection_file
-    from jupyter_client.session import Session
-except ImportError:
-    sys.exit(f"{sys.executable} has no ipykernel, which runs cells. Install it there.")
-
-Message = dict[str, Any]
-
-IPYKERNEL = (
-    *(sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"),
-    "--HistoryManager.enabled=False",
-    "--InteractiveShell.display_page=True",
-)
-
+_QUIET_DEBUGGER = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}
+_TO_EXIT = 5
 _LAST_WORDS = 2000
 _LONGEST_FOLDER = 70
 """A socket's path has about 100 bytes."""
-_FAIR_SHARE = 20
-"""So many messages, and then the other kernels get a turn."""
+
+
+def ipykernel(*, prefers_parcel: bool) -> list[str]:
+    """Its command. One that exchanges pickles must prefer the parcel's cloudpickle to its own."""
+    add = "insert(0, " if prefers_parcel else "append("
+    launch = (
+        f"import sys; sys.path = [*filter(None, sys.path)]; sys.path.{add}{parcel.path()!r}); "
+        "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
+    )
+    return [
+        *(sys.executable, "-c", launch, "-f", "{connection_file}"),
+        "--HistoryManager.enabled=False",
+        "--InteractiveShell.display_page=True",
+        f"--IPKernelApp.outstream_class={parcel.PACKAGE}.streams.Stream",
+        "--Kernel._execute_sleep=0",  # It keeps output ahead of the reply. We wait for both.
+    ]
 
 
 class Died(Exception):
@@ -45,9 +45,8 @@ class Died(Exception):
 class Kernel:
     def __init__(self, on_output: Callable[[Message], None]) -> None:
         self._on_output = on_output
-        self._session = Session(key=secrets.token_hex(16).encode())
         self._last_words = b""
-        self._awaited: dict[tuple[str, str], asyncio.Future[Message]] = {}
+        self._request: _Request | None = None
         self._has_begun = self._wants_interrupt = False
 
     async def start(
@@ -56,20 +55,18 @@ class Kernel:
         """ipykernel gets sockets in a private folder, which no other account can listen to."""
         parent = min(tempfile.gettempdir(), "/tmp", key=lambda path: len(path) > _LONGEST_FOLDER)
         with tempfile.TemporaryDirectory(prefix="aliquot-", dir=parent) as folder:
-            is_ipykernel = any("ipykernel" in part for part in command)
+            is_ipykernel = "ipykernel" in " ".join(command)
             transport, ip = ("ipc", f"{folder}/k") if is_ipykernel else ("tcp", "127.0.0.1")
-            file, info = write_connection_file(
-                f"{folder}/kernel.json", ip=ip, transport=transport, key=self._session.key
-            )
+            file, key = f"{folder}/kernel.json", secrets.token_hex(16).encode()
+            ports: Any = write_connection_file(file, ip=ip, transport=transport, key=key)[1]
             await self._spawn(
                 [part.replace("{connection_file}", file) for part in command], variables, files
             )
             address = f"ipc://{ip}-" if is_ipykernel else f"tcp://{ip}:"
-            self._shell = self._connect(zmq.DEALER, f"{address}{info['shell_port']}")
-            self._control = self._connect(zmq.DEALER, f"{address}{info['control_port']}")
-            iopub = self._connect(zmq.SUB, f"{address}{info['iopub_port']}")
-            iopub.subscribe(b"")
-            self._readers = [asyncio.create_task(self._read(each)) for each in (self._shell, iopub)]
+            self._shell, self._control, self._iopub = (
+                Channel(name, f"{address}{ports[name + '_port']}", key, self._take)
+                for name in ("shell", "control", "iopub")
+            )
             # What it publishes before our subscription has arrived is lost.
             while not await self._ask("kernel_info_request", {}, until="reply", then=0.2):
                 pass
@@ -99,9 +96,8 @@ class Kernel:
 
     async def stop(self) -> None:
         """In a way that lets it close its files."""
-        request = self._session.msg("shutdown_request", {"restart": False})
-        await self._control.send_multipart(self._session.serialize(request))
-        await asyncio.wait([self.death], timeout=10)
+        self._control.send("shutdown_request", {"restart": False})
+        await asyncio.wait([self.death], timeout=_TO_EXIT)
 
     async def _spawn(
         self, command: Sequence[str], variables: Mapping[str, str], files: Sequence[int]
@@ -111,7 +107,7 @@ class Kernel:
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *command,
-                env={**variables, "JPY_PARENT_PID": str(os.getpid())},
+                env={**variables, **_QUIET_DEBUGGER, "JPY_PARENT_PID": str(os.getpid())},
                 stdout=write_end,
                 stderr=write_end,
                 pass_fds=files,
@@ -137,54 +133,46 @@ class Kernel:
             os.killpg(self._process.pid, signal.SIGKILL)  # Its workers would hold its sockets open.
         await asyncio.sleep(0.05)  # Its last output is still on the way.
         words = self._last_words.decode(errors="replace").strip()
-        return Died(f"{world.how_it_ended(code)}.\n{words}".strip())
-
-    def _connect(self, kind: int, address: str) -> zmq.asyncio.Socket:
-        socket = zmq.asyncio.Context.instance().socket(kind)
-        socket.rcvhwm = socket.linger = 0  # With a limit, a flood would lose the end of a cell.
-        socket.reconnect_ivl = 20
-        socket.connect(address)
-        return socket
+        death = Died(f"{world.how_it_ended(code)}.\n{words}".strip())
+        if self._request and not self._request.outcome.done():
+            self._request.outcome.set_exception(death)
+        return death
 
     async def _ask(
         self, kind: str, content: Message, data: bytes = b"", *, until: str, then: float
     ) -> Message | None:
         """Waits for `until`, and `then` so long for the other of the reply and being idle."""
-        message, loop = self._session.msg(kind, content), asyncio.get_running_loop()
-        ends = {name: loop.create_future() for name in ("reply", "idle")}
-        self._awaited = {(message["msg_id"], name): end for name, end in ends.items()}
-        self._last_words = self._last_words if kind == "kernel_info_request" else b""
-        parts = [*self._session.serialize(message), *([data] if data else [])]
-        await self._shell.send_multipart(parts, copy=not data)
-        await asyncio.wait([ends[until], self.death], return_when=asyncio.FIRST_COMPLETED)
-        if not ends[until].done():
+        if self.death.done():
             raise self.death.result()
-        if others := [end for end in ends.values() if not end.done()]:
-            await asyncio.wait(others, timeout=then)
-        return ends["reply"].result() if all(end.done() for end in ends.values()) else None
+        self._last_words = self._last_words if kind == "kernel_info_request" else b""
+        self._request = request = _Request(self._shell.send(kind, content, data), until, then)
+        return await request.outcome
 
-    async def _read(self, socket: zmq.asyncio.Socket) -> None:
-        while True:
-            for _ in range(_FAIR_SHARE):
-                parts = await socket.recv_multipart()
-                self._take(parts[parts.index(b"<IDS|MSG>") + 1 :])
-            await asyncio.sleep(0)
-
-    def _take(self, parts: list[bytes]) -> None:
-        """`Session.deserialize` would take several times as long, mostly to parse dates."""
-        if parts[0] != self._session.sign(parts[1:5]):
-            return
-        header, parent, _, content = (json.loads(p.decode(errors="replace")) for p in parts[1:5])
-        kind, end = header["msg_type"], None
-        if kind.endswith("_reply"):
-            end = "reply"
-        elif kind == "status":
-            end = content["execution_state"]
-        elif kind == "execute_input":
+    def _take(self, kind: str, parent: str | None, content: Message, buffers: list[bytes]) -> None:
+        request = self._request if self._request and self._request.id == parent else None
+        if kind == "execute_input":
             self._has_begun = True
             if self._wants_interrupt:
                 self.interrupt()
-        else:
-            self._on_output({"type": kind, "content": content, "buffers": parts[5:]})
-        if future := self._awaited.pop((parent.get("msg_id"), end or ""), None):
-            future.set_result(content)
+        elif kind != "status" and not kind.endswith("_reply"):
+            self._on_output({"type": kind, "content": content, "buffers": buffers})
+        elif request:
+            request.note(content["execution_state"] if kind == "status" else "reply", content)
+
+
+class _Request:
+    def __init__(self, message_id: str, until: str, then: float) -> None:
+        self.id, self._until, self._then = message_id, until, then
+        self.outcome: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
+        self._seen: dict[str, Message] = {}
+
+    def note(self, step: str, content: Message) -> None:
+        self._seen[step] = content
+        if {"reply", "idle"} <= self._seen.keys():
+            self._end(self._seen["reply"])
+        elif step == self._until:
+            asyncio.get_running_loop().call_later(self._then, self._end, None)
+
+    def _end(self, reply: Message | None) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(reply)

@@ -16,7 +16,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import parcel
-from .kernel import IPYKERNEL, Died, Kernel, Message
+from .channel import Message
+from .kernel import Died, Kernel, ipykernel
 from .parameters import Cell, inject, source_of, tags_of
 
 _SAVE_INTERVAL = 2
@@ -126,7 +127,7 @@ class Run:
 
         name = self._settings["kernel"]
         if name is None:
-            return IPYKERNEL, {}
+            return ipykernel(prefers_parcel=False), {}
         try:
             spec = KernelSpecManager().get_kernel_spec(name)
         except NoSuchKernel:
@@ -135,7 +136,7 @@ class Run:
             print(
                 f"There is no kernel {name!r} here, so {sys.executable} runs it.", file=sys.stderr
             )
-            return IPYKERNEL, {}
+            return ipykernel(prefers_parcel=False), {}
         program, *rest = (part.replace("{resource_dir}", spec.resource_dir) for part in spec.argv)
         return [sys.executable if program in ("python", "python3") else program, *rest], spec.env
 

@@ -1,13 +1,19 @@
-"""Values as bytes, for a Python that may be of another version, and may have no GPU."""
+"""Values as bytes, for a Python that may be of another version, and may have no GPU.
+
+They are two bytes for the version of Python, if that matters, the value's pickle, and a pickle of
+its functions' sources. Results are stored in this form, so it stays.
+"""
 
 from __future__ import annotations
 
 import io
+import linecache
+import marshal
 import pickle
 import sys
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
@@ -16,11 +22,16 @@ _ANY_VERSION = bytes(2)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    has_code = False
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, protocol=5)
+        self.sources: dict[str, list[str]] = {}
+        """Of the code that it has met, so that tracebacks can show their lines."""
 
     def reducer_override(self, value: object) -> Any:
-        self.has_code |= isinstance(value, CodeType)
-        return super().reducer_override(value)
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop its file's name.
 
 
 class _Unpickler(pickle.Unpickler):
@@ -36,9 +47,10 @@ class _Unpickler(pickle.Unpickler):
 def dumps(value: object) -> bytes:
     file = io.BytesIO()
     file.write(_ANY_VERSION)
-    pickler = _Pickler(file, protocol=5)
+    pickler = _Pickler(file)
     pickler.dump(value)
-    if pickler.has_code:
+    pickle.dump(pickler.sources, file, protocol=5)
+    if pickler.sources:
         file.seek(0)
         file.write(_VERSION)
     return file.getvalue()
@@ -53,4 +65,7 @@ def loads(data: bytes) -> Any:
             f"A function or class that was defined in Python {theirs} cannot run in {ours}. Use "
             "one version on both sides, or define it in a file of the working folder."
         )
-    return _Unpickler(file).load()
+    value = _Unpickler(file).load()
+    for name, lines in pickle.load(file).items():
+        linecache.cache.setdefault(name, (0, None, lines, name))
+    return value

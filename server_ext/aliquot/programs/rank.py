@@ -30,6 +30,7 @@ _reloaded_at = time.time()
 
 def begin(descriptor: int) -> None:
     _shell.push(world.names())
+    _shell.kernel.log.setLevel("WARNING")  # Or it makes debug records for every cell, unseen.
     os.set_inheritable(descriptor, False)
     line = socket.socket(fileno=descriptor)
     threading.Thread(target=_say_where, args=(line,), name="aliquot", daemon=True).start()

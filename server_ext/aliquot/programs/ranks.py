@@ -16,8 +16,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from . import parcel, world
+from .channel import Message
 from .frames import Header
-from .kernel import IPYKERNEL, Died, Kernel, Message
+from .kernel import Died, Kernel, ipykernel
 from .line import Line
 from .outlet import Outlet
 
@@ -38,12 +39,11 @@ class Rank:
     async def live(self) -> None:
         ours, theirs = socket.socketpair()
         self._answers, self._questions = await asyncio.open_connection(sock=ours)
-        setup = f"""if True:
-            __import__("sys").path.insert(0, {parcel.path()!r})
-            __import__("{parcel.PACKAGE}.rank").rank.begin({theirs.fileno()})"""
+        setup = f"__import__('{parcel.PACKAGE}.rank').rank.begin({theirs.fileno()})"
+        command = ipykernel(prefers_parcel=True)
         try:
             with theirs:
-                await self._kernel.start(IPYKERNEL, self._variables, [theirs.fileno()])
+                await self._kernel.start(command, self._variables, [theirs.fileno()])
             reply = await self._kernel.run(setup, silent=True)
             if reply["status"] != "ok":
                 raise Died(f"could not be set up: {reply['ename']}: {reply['evalue']}")
@@ -57,14 +57,14 @@ class Rank:
     async def run(self, request: Header, data: bytes) -> None:
         self._outlet.begin()
         self._traceback, self._is_running = [], True
-        ticking = asyncio.create_task(self._tick())
+        self._ticking = asyncio.get_running_loop().call_later(_TICK, self._tick, 1)
         try:
             reply = await self._kernel.run(request["code"], data, silent=request["silent"])
         except Died:
             return
         finally:
             self._is_running = False
-            ticking.cancel()
+            self._ticking.cancel()
         self._flush(is_end=True)
         error = None
         if reply["status"] != "ok":
@@ -87,13 +87,11 @@ class Rank:
             return self._say("where", **json.loads(answers.splitlines()[-1]))
         return self._say("where", line="", collective=False)
 
-    async def _tick(self) -> None:
-        while True:
-            for _ in range(_TICKS_TO_A_BEAT):
-                await asyncio.sleep(_TICK)
-                self._flush()
-            if self._line.is_connected:
-                self._line.send({})  # Or the controller would take a quiet cell for idleness.
+    def _tick(self, count: int) -> None:
+        self._ticking = asyncio.get_running_loop().call_later(_TICK, self._tick, count + 1)
+        self._flush()
+        if count % _TICKS_TO_A_BEAT == 0 and self._line.is_connected:
+            self._line.send({})  # Or the controller would take a quiet cell for idleness.
 
     def _take(self, message: Message) -> None:
         if message["type"] == "error":
@@ -159,4 +157,6 @@ class Member:
 
 
 def main() -> None:
+    # Once glibc has seen a block this large freed, asyncio's reads stop costing an mmap each.
+    bytearray(1 << 20)
     asyncio.run(Member().serve())

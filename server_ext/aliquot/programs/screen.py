@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 
 _UP = "\x1b[A"
 _CONTROLS = re.compile(r"(\r|\n|\x1b\[A)")
@@ -15,6 +15,8 @@ _LONGEST_ROW = 1 << 20
 _DEEPEST_NEST = 16
 _PATIENCE = 0.5
 """Until an unfinished line is shown. Most are about to be finished."""
+
+_numbers = count()
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Row:
     has_changed: bool = False
     is_logged: bool = True
     since: float = 0
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = field(default_factory=lambda: f"row-{next(_numbers)}")
 
 
 class Screen:

@@ -55,5 +55,5 @@ class Widgets:
             filled = round(_BAR * (value - low) / (high - low)) if high > low else 0
             value = f"|{'█' * filled:<{_BAR}}|"
         elif kind.startswith("HTML"):
-            value = html.unescape(re.sub(r"<[^>]*>", "", value))
+            value = html.unescape(re.sub(r"<[^>]*>", "", value)).replace("\u2007", " ")
         return f"{state.get('description', '')} {value}".strip()

@@ -136,6 +136,8 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
 
     async def on_message(self, message: bytes | str) -> None:
         while self._task and not self._task.done():
+            if not self._inbox.full():  # Without the task and the timer that waiting takes.
+                return self._inbox.put_nowait(message)
             try:
                 return await asyncio.wait_for(self._inbox.put(message), _PROBE_INTERVAL)
             except TimeoutError:

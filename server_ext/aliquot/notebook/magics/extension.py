@@ -16,6 +16,7 @@ from aliquot.model.errors import AliquotError
 from aliquot.notebook.magics import completion, parsing, variables
 from aliquot.notebook.magics.ranks import Ranks, name_for
 from aliquot.notebook.ranks.failures import RankError
+from aliquot.notebook.ranks.gang import Gang
 from aliquot.notebook.views.board import Board
 
 _EVERY_RANK_HAS = {"rank", "local_rank", "world_size"}
@@ -43,6 +44,7 @@ class AliquotMagics(Magics):
         super().__init__(shell)
         self.ranks = Ranks(shell)
         self.board = Board(shell)
+        self.completer = completion.Completer(shell)
 
     @cached_property
     def _client(self) -> Client:
@@ -89,10 +91,11 @@ class AliquotMagics(Magics):
     def _values(self, arguments: Namespace) -> dict[str, Any]:
         return variables.values(arguments.names, self.shell.user_ns, self.shell.user_ns_hidden)
 
-    def _start(self, arguments: Namespace) -> None:
-        gang = self.ranks.submit(parsing.session_options(arguments))
+    def _show(self, gang: Gang) -> None:
         self.board.show_card(self._client, gang.view, gang)
-        self.ranks.until_started(gang)
+
+    def _start(self, arguments: Namespace) -> None:
+        self.ranks.start(parsing.session_options(arguments), self._show)
         if arguments.auto:
             self._auto(Namespace(mode="on"))
 
@@ -100,7 +103,7 @@ class AliquotMagics(Magics):
         if arguments.id:
             self.board.show_session(self._client.session(arguments.id))
         elif gang := self.ranks.gang:
-            self.board.show_card(self._client, gang.view, gang)
+            self._show(gang)
         else:
             print("There are no ranks. `%aliquot status ID` shows any session.")
 
@@ -147,8 +150,7 @@ def load(shell: Any) -> None:
     for event in _EVENTS:
         shell.events.register(event, getattr(magics.ranks.auto, event))
     shell.events.register("pre_run_cell", magics.board.wake)
-    for magic in completion.MAGICS:
-        shell.set_hook("complete_command", completion.complete, str_key=magic)
+    shell.Completer.custom_matchers.append(magics.completer.match)
     shell.display_formatter.ipython_display_formatter.for_type(Session, magics.board.show_session)
     atexit.register(magics.ranks.end_with_kernel)
 
@@ -159,4 +161,5 @@ def unload(shell: Any) -> None:
     for event in _EVENTS:
         shell.events.unregister(event, getattr(magics.ranks.auto, event))
     shell.events.unregister("pre_run_cell", magics.board.wake)
+    shell.Completer.custom_matchers.remove(magics.completer.match)
     shell.display_formatter.ipython_display_formatter.pop(Session)

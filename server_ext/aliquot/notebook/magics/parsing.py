@@ -54,7 +54,7 @@ class Parser(argparse.ArgumentParser):
             if flag not in self.flags:
                 hint = suggestion(flag, self.flags)
                 raise InvalidInput(f"{self.prog} has no option {quoted(flag)}. {hint}")
-        return self.parse_intermixed_args(words)
+        return self.parse_intermixed_args(words) if words[1:] else self.parse_args(words)
 
     def error(self, message: str) -> NoReturn:
         raise InvalidInput(f"{self.prog}: {message}. See `{self.prog} --help`.")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -44,9 +44,11 @@ class Ranks:
         self.gang = background_loop.run(Gang.submit({"name": name_for("ranks"), **options}))
         return self.gang
 
-    def until_started(self, gang: Gang) -> None:
+    def start(self, options: Mapping[str, Any], show: Callable[[Gang], None]) -> None:
         """A start that fails, or is interrupted, keeps neither a grant nor a place in the queue."""
+        gang = self.submit(options)
         try:
+            show(gang)
             background_loop.run(gang.until_up())
         except BaseException as error:
             background_loop.run(gang.abandon())

@@ -1,7 +1,7 @@
 """An interactive session whose members keep ranks, and what is known of each rank.
 
 Its coroutines run on the client's background event loop. The notebook's thread only reads: a rank's
-output is there before it stops being busy, and `bell` rings after every change.
+output is there before it stops being busy, and `bell` rings when those last asked are all done.
 """
 
 import asyncio
@@ -65,6 +65,7 @@ class Gang:
         self._lines: dict[str, Line] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._run = 0
+        self._last_asked: list[Rank] = []
         self._news = asyncio.Event()
 
     @classmethod
@@ -153,6 +154,7 @@ class Gang:
     async def run(self, numbers: Collection[int], code: str, data: bytes, is_silent: bool) -> None:
         for rank in (self.ranks[number] for number in numbers if not self.ranks[number].death):
             rank.is_busy, rank.error, rank.value, rank.failed_at = True, None, None, None
+        self._last_asked = [self.ranks[number] for number in numbers]
         self._ask(numbers, {"do": "run", "code": code, "silent": is_silent}, data)
 
     async def interrupt(self, numbers: Collection[int]) -> None:
@@ -237,5 +239,5 @@ class Gang:
 
     def _announce(self) -> None:
         self._news.set()
-        if self.bell.empty():
+        if self.bell.empty() and not any(rank.is_busy for rank in self._last_asked):
             self.bell.put(None)

@@ -1,5 +1,6 @@
 """Running code on ranks, from the notebook's own thread."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -54,25 +55,29 @@ class Execution:
     def _outwait_earlier_cell(self) -> None:
         if busy := self._busy():
             background_loop.run(self._gang.locate(busy))
-        dead, doing = failures.deaths(self._ranks), failures.stragglers(self._ranks)
-        is_stuck = any(
-            r.is_busy and r.where and r.where["collective"] for r in self._ranks.values()
-        )
-        if dead or is_stuck:
-            cause = " ".join(each.partition("\n")[0] for each in dead or doing)
-            raise Conflict(f"{cause} {failures.RESTART}")
-        if busy := self._busy():
-            waits = f"This waits for an earlier cell. {' '.join(doing)}"
-            self._transcript.note(f"{waits} Interrupt it, or use `%aliquot restart`.")
-            self._follow(until=float("inf"))
-            late = {number: self._ranks[number] for number in busy}
-            for sentence in failures.errors(late):
-                self._transcript.note(f"In that cell: {sentence}")
-            self._outwait_earlier_cell()
-        elif behind := [number for number, rank in self._ranks.items() if rank.outputs]:
+        self._refuse_if_stuck()
+        behind = {n: rank for n, rank in self._ranks.items() if rank.is_busy or rank.outputs}
+        if not behind:
+            return
+        if doing := " ".join(failures.stragglers(behind)):
+            way_out = "Interrupt it, or use `%aliquot restart`."
+            self._transcript.note(f"This waits for an earlier cell. {doing} {way_out}")
+        else:
             self._transcript.note(f"{subject(behind)} went on with an earlier cell:")
-            self._take_outputs()
-            self._transcript.note("This cell:")
+        self._follow(until=math.inf)
+        for sentence in failures.errors(behind):
+            self._transcript.note(sentence)
+        self._refuse_if_stuck()
+        self._transcript.note("This cell:")
+
+    def _refuse_if_stuck(self) -> None:
+        busy = (rank for rank in self._ranks.values() if rank.is_busy)
+        causes = failures.deaths(self._ranks)
+        if not causes and any(rank.where and rank.where["collective"] for rank in busy):
+            causes = failures.stragglers(self._ranks)
+        if causes:
+            cause = " ".join(each.partition("\n")[0] for each in causes)
+            raise Conflict(f"{cause} {failures.RESTART}")
 
     def _follow(self, until: float | None = None) -> None:
         """Until all have finished; or until then, which by default a failure decides."""
