@@ -72,7 +72,11 @@ build/old-glibc:
 test-gpu:
 	PATH="$(OUTER_PATH)" $(PYTHON) tests/real_gpu/check.py $(ARGS)
 
-bench: $(INSTALLED) build/minio build/test-image.tar
+# Not in .venv, where its extensions would show in JupyterLab.
+build/ipyparallel: | $(INSTALLED)
+	$(PIP_INSTALL) --no-deps --target $@ ipyparallel==9.2.0 decorator==5.3.2
+
+bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar
 	for name in gpucap speed cells containers vfolders waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 check: $(INSTALLED)

@@ -9,6 +9,7 @@ from statistics import median, quantiles
 from tests.support.notebook import Notebook
 from tests.support.site import Site
 
+_PEERS_FOLDER = Path(__file__).parents[1] / "build/ipyparallel"
 _RANKS = 4
 _WARM_UP, _ROUNDS = 20, 300
 _PAUSE = 0.05
@@ -32,7 +33,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder))
         try:
-            with Notebook(site) as notebook:
+            with Notebook(site, PYTHONPATH=str(_PEERS_FOLDER)) as notebook:
                 notebook.run(f"%aliquot start --members {_RANKS}")
                 notebook.run(_PEER)
                 try:

@@ -88,7 +88,7 @@ export function addSessionCommands(
 async function stop(context: Context, session: Session): Promise<void> {
   const title = titleOf(session, context.store.snapshot().info);
   const loss =
-    session.kind === 'kernel' ? 'Its variables will be lost.' : 'Its processes will be ended.';
+    session.kind === 'batch' ? 'Its processes will be ended.' : 'Its variables will be lost.';
   if (session.state !== 'queued' && !(await confirm(`Stop ${title}?`, loss, 'Stop'))) {
     return;
   }

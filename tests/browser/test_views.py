@@ -1,5 +1,7 @@
 """The magics' widgets."""
 
+import re
+
 from playwright.sync_api import expect
 
 from aliquot.programs.widgets import VIEW
@@ -48,8 +50,9 @@ def test_the_card_goes_from_waiting_to_done_and_the_form_starts_ranks(site, open
     form.get_by_role("button", name="Start ranks").click()
     expect(form).to_contain_text("Submitted Untitled-ranks")
     expect(lab.run(CELL)).to_contain_text("[0-1] 2 ranks")
-    expect(form).to_contain_text("1 idle")
-    lab.page.set_viewport_size({"width": 1200, "height": 1300})
+    expect(form).to_contain_text(re.compile(r"\[0\] idle.*\[1\] idle", re.DOTALL))
+    lab.page.set_viewport_size({"width": 1200, "height": 1120})
+    lab.notebook.locator(".jp-CodeCell").first.scroll_into_view_if_needed()
     lab.screenshot("views")
 
     (site.work / "finish").touch()

@@ -19,7 +19,7 @@ def test_the_example_trains_on_both_hosts_and_pulls_the_weights_back(two_nodes):
     two_nodes.run("papermill", EXAMPLE, "out.ipynb", "-p", "where", where, "-p", "epochs", 8)
     copy = two_nodes.work / "out.ipynb"
     _, _, card, joined, _, _, inspected, trained, _, tested = outputs_in(copy)
-    assert re.search(r"main1 +h\d\nsub1 +h\d", card)
+    assert re.search(r"cancelled.*main1 +h\d\nsub1 +h\d", card, re.DOTALL)
     assert "[0-1] 2 ranks over gloo" in joined
     assert re.fullmatch(r"\[0-1\] Sum of .*\n\[0\] Last loss.*\n\[1\] Last loss.*\n", inspected)
     assert trained.count(" 8/8 ") == 2

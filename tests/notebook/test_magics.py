@@ -108,7 +108,7 @@ def test_all_of_it_works_in_a_terminal(two_boxes):
         "7.5 of 8 GPUs free",
         "use: %aliquot start --gpu 1",
         "[0] 42",
-        "0 idle",
+        "[0] idle",
     ):
         assert text in said
     assert two_boxes.client().session("ranks").wait(60).reason == "stopped"

@@ -22,7 +22,7 @@ class Completer:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
 
-    @context_matcher(priority=100)
+    @context_matcher(priority=100)  # type: ignore[untyped-decorator]
     def match(self, context: CompletionContext) -> SimpleMatcherResult:
         line = context.text_until_cursor.lstrip()
         magic, has_space, rest = line.partition(" ")

@@ -122,7 +122,7 @@ class Ranks:
 
     def _started(self) -> Gang:
         if not (gang := self.present()).is_up:  # The form does not wait for them.
-            print("Waiting for the ranks to start.", file=sys.stderr, flush=True)
+            print("Waiting for the ranks to start.", flush=True)
             background_loop.run(gang.until_up())
         return gang
 

@@ -88,7 +88,7 @@ class CardContent:
             if rank.host == member.host and not self.session.state.ended:
                 state = "busy" if rank.is_busy else "idle" if rank.is_ready else "starting"
                 states.setdefault("dead" if rank.death else state, []).append(number)
-        ranks = ", ".join(f"{label(numbers)} {state}" for state, numbers in states.items())
+        ranks = ", ".join(f"[{label(numbers)}] {state}" for state, numbers in states.items())
         usage = next((each for each in self.usage if each.host == member.host), None)
         return [member.host, place_of(member), ranks, _use(member, usage) if usage else ""]
 

@@ -44,17 +44,17 @@ class Live:
         self._shell, self.widget = shell, widget if hasattr(shell, "kernel") else None
         self._id = uuid.uuid4().hex
         self._text = self._html = ""
-        self._context: contextvars.Context | None = None
+        self._is_shown = False
 
     def set(self, text: str, html: str, *, is_news: bool = False) -> None:
         """News is worth drawing the widget again for, since only that changes what is saved."""
         self._text, self._html = text, html
-        if is_news and self._context and hasattr(self._shell, "kernel"):
-            # The output belongs to the cell that showed it, and not to whichever runs now.
-            self._context.copy().run(self._publish, is_update=True)
+        if is_news and self._is_shown and hasattr(self._shell, "kernel"):
+            # With no context it goes out under the latest cell. papermill would ignore any other.
+            contextvars.Context().run(self._publish, is_update=True)
 
     def show(self) -> None:
-        self._context = contextvars.copy_context()
+        self._is_shown = True
         self._publish(is_update=False)
 
     def _publish(self, *, is_update: bool) -> None:
