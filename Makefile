@@ -45,7 +45,7 @@ test: check
 test-all: test test-full
 
 test-full: $(INSTALLED) testbeds
-	$(PIP_INSTALL) torch==2.13.0
+	$(PIP_INSTALL) --no-compile torch==2.13.0
 	$(BIN)/pytest $(IN_PARALLEL) -m full $(ARGS)
 
 testbeds: build/test-image.tar build/minio build/old-glibc

@@ -53,7 +53,14 @@ def site(request, repository, tmp_path):
         run(*uv, "pip", "install", "--python", env, *constraints, wheel, cwd=tmp_path)
     else:
         run(sys.executable, "-m", "venv", env)
-        run(env / "bin/pip", "install", *constraints, f"git+{repository.as_uri()}", cwd=tmp_path)
+        run(
+            env / "bin/pip",
+            "install",
+            "--no-compile",
+            *constraints,
+            f"git+{repository.as_uri()}",
+            cwd=tmp_path,
+        )
     shutil.rmtree(repository)
     site = Site(tmp_path / "site", tmp_path / "env/bin")
     yield site

@@ -118,10 +118,13 @@ class Bench:
         finally:
             await command.close()
 
-    async def close(self):
-        for ref in self._refs:
-            await self.engine.stop(ref, 0)
+    async def clear(self):
+        while self._refs:
+            await self.engine.stop(ref := self._refs.pop(0), 0)
             await self.engine.teardown([ref])
+
+    async def close(self):
+        await self.clear()
         for engine in {self._engines[0], self.engine}:
             await engine.close()
 

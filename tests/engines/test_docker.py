@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import tempfile
@@ -20,30 +21,44 @@ INSTALLATION = uuid.uuid4().hex
 """One for all, so that its helper's files are unpacked once."""
 
 
-@pytest.fixture
+@pytest.fixture(scope="class")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="class")
 def docker(dockers):
     dockers[0].address = "ssh://h1"
     return dockers[0]
 
 
-@pytest.fixture
-async def bench(tmp_path, lab, docker, monkeypatch):
-    monkeypatch.setenv("PATH", lab.path_before(os.environ["PATH"]))
-    for patience in ("_WAIT_FOR_KNOWN", "_WAIT_FOR_NEW"):  # These tests need the node at once.
-        monkeypatch.setattr(f"aliquot.engines.docker.nodes.{patience}", 120)
+@pytest.fixture(scope="class")
+async def connected(tmp_path_factory, lab, docker, anyio_backend):
+    """Connecting takes longer than most tests, so those of a class share an engine."""
+    folder = tmp_path_factory.mktemp("engine")
     nodes = {"box": NodeConfig(engine="docker", address=docker.address)}
     config = ControllerConfig(stop_grace=1)
-    async with greeter() as url:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", lab.path_before(os.environ["PATH"]))
+        for patience in ("_WAIT_FOR_KNOWN", "_WAIT_FOR_NEW"):  # These tests need the node at once.
+            patch.setattr(f"aliquot.engines.docker.nodes.{patience}", 120)
+        async with greeter() as url:
 
-        def make_engine(installation):
-            state = tmp_path / installation
-            return DockerEngine(EngineContext(installation, nodes, config, tmp_path, state, url))
+            def make_engine(installation):
+                state = folder / installation
+                return DockerEngine(EngineContext(installation, nodes, config, folder, state, url))
 
-        bench = await Bench(make_engine, "/tmp/my project", IMAGE, INSTALLATION).restart()
-        bench.options = {"runtime": docker.runtime}
-        yield bench
-        await bench.close()
-    assert docker.leftovers() == []
+            bench = await Bench(make_engine, "/tmp/my project", IMAGE, INSTALLATION).restart()
+            bench.options = {"runtime": docker.runtime}
+            yield bench
+            await bench.close()
+
+
+@pytest.fixture
+async def bench(connected, docker):
+    yield connected
+    await connected.clear()
+    assert await asyncio.to_thread(docker.leftovers) == []
 
 
 class TestConformance(Conformance):
