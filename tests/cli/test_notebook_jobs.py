@@ -62,6 +62,19 @@ def test_the_copy_is_kept_when_the_kernel_dies_or_is_stopped(client, folder, end
     assert (first, note in second) == ("so far\n", True)
 
 
+def test_a_stopped_notebook_has_its_grace_and_runs_in_its_own_folder(client, folder):
+    handler = "lambda *_: (time.sleep(1), open('checkpoint', 'w'), os._exit(0))"
+    cells = (
+        f"import os, signal, time\nsignal.signal(15, {handler})",
+        "open('there', 'w')\ntime.sleep(99)",
+    )
+    (folder / "long.ipynb").write_text(notebook_of(*cells))
+    job = client.submit_notebook(folder / "long.ipynb")
+    eventually((folder / "there").exists)
+    job.stop()
+    assert (folder / "checkpoint").exists()
+
+
 def test_an_array_sweeps_a_parameter(shared_site, client, folder):
     array = shared_site.cli("run", "train.ipynb", "--array", "1-2", "-p", "lr={array_index}")
     shared_site.cli("wait", array.stdout.strip())
@@ -73,9 +86,9 @@ def test_an_array_sweeps_a_parameter(shared_site, client, folder):
 
 def test_another_language_s_kernel_runs_it(shared_site, folder):
     argv = ["python", "-m", "bash_kernel", "-f", "{connection_file}"]
-    shared_site.install_kernel("shell", argv, language="bash")
-    (folder / "sh.ipynb").write_text(notebook_of("echo $((6 * 7))", kernel="shell"))
-    assert shared_site.cli("run", "sh.ipynb").stdout.strip() == "42"
+    shared_site.install_kernel("shell", argv, language="bash", env={"PATH": "/own:${PATH}"})
+    (folder / "sh.ipynb").write_text(notebook_of("echo ${PATH%%:*}", kernel="shell"))
+    assert shared_site.cli("run", "sh.ipynb").stdout.strip() == "/own"
 
 
 def job_of(tmp_path, text, encoding="utf-8", options=(), **written):
@@ -99,7 +112,9 @@ def test_a_notebook_as_windows_saves_it(tmp_path, encoding):
     [
         (TRAIN, {"layer": "1"}, "has no parameter 'layer'. Did you mean 'layers'?"),
         (TRAIN, {"a-b": "1"}, "not a Python name"),
-        (TRAIN, {"handle": "1"}, "handle is set after the cell tagged `parameters`"),
+        (TRAIN, {"handle": "1"}, "handle is set again before it is used"),
+        (notebook_of("lr = 1", "lr = 2", "print(lr)"), {"lr": "3"}, "lr is set again"),
+        (notebook_of("dict(lr=1)  # lr", "class C: lr = 1"), {"lr": "2"}, "no parameter 'lr'"),
         (notebook_of("lr = 1\nprint(lr)"), {"lr": "2"}, "lr is used before"),
         (TRAIN[:200], {}, "is not a notebook"),
         ("[]", {}, "is JSON, but not a notebook"),

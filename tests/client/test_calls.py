@@ -82,7 +82,7 @@ def test_an_end_without_a_value_says_what_it_was(client, function, options, comp
 def test_what_cannot_be_sent_is_refused_by_name(client):
     with pytest.raises(aliquot.InvalidInput, match="Argument 2 cannot be sent"):
         client.call(print, 1, threading.Lock())
-    with pytest.raises(aliquot.InvalidInput, match="Unknown key 'lr'"):
+    with pytest.raises(aliquot.InvalidInput, match="If it is the function's, write kwargs"):
         client.call(print, lr=1)
     with pytest.raises(aliquot.InvalidInput, match="is not a function"):
         client.call("train.py")

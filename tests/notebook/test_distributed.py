@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.waiting import eventually
+
 
 @pytest.fixture(scope="module", autouse=True)
 def started(notebook):
@@ -95,6 +97,25 @@ def test_ranks_that_are_still_at_work_after_a_failure_are_left_to_finish(two_box
     assert following.finish().lines[1:] == ["[1-3] late", "This cell:", "[0-3] next"]
 
 
+def test_an_error_that_comes_after_the_cell_has_failed_is_told_by_the_next(two_boxes, notebook):
+    code = "assert rank\nwhile not Path('full').exists(): time.sleep(0.02)\nraise OSError('disk')"
+    notebook.fails(f"%%distributed --ranks 0-1\n{code}")
+    (two_boxes.work / "full").touch()
+    eventually(lambda: "busy" not in notebook.run("%aliquot status").text)
+    assert "Rank 1 raised OSError: disk" in notebook.run("%%distributed\n1;").lines
+    assert notebook.run("%%distributed\n1;").lines == []
+
+
+def test_a_rank_that_keeps_printing_hides_no_other(two_boxes, notebook):
+    code = "while not Path('heard').exists(): print(time.time()); time.sleep(0.02)"
+    cell = notebook.send(
+        f"%%distributed --ranks 0-1\nif rank: time.sleep(0.3); print('NaN')\nelse:\n {code}"
+    )
+    cell.until_shown("[1] NaN")
+    (two_boxes.work / "heard").touch()
+    cell.finish()
+
+
 def test_an_interrupt_reaches_every_rank(notebook):
     cell = notebook.send("%%distributed\nbefore = rank\nprint('asleep')\ntime.sleep(1000)")
     cell.until_shown("[0-3] asleep")
@@ -110,7 +131,7 @@ for block in range(300):
     assert len(cell.text) < 500_000
     assert cell.message_count < 1000
     for rank in (1, 2):
-        own = [line for line in cell.lines if line.startswith(f"[{rank}] ")]
+        own = [line for line in cell.lines if line.startswith((f"[{rank}] ", "[1-2] "))]
         left_out = [int(line.split()[2].replace(",", "")) for line in own if "left out" in line]
         assert (own[0], own[-1]) == (
             f"[{rank}] line 0 of {rank}",
@@ -130,7 +151,7 @@ def test_an_endless_flood_can_be_interrupted(notebook):
 
 def test_variables_functions_and_large_values_go_both_ways(notebook):
     notebook.run("import os\nblob, factor = os.urandom(20 << 20), 3\nscale = lambda x: x * factor")
-    notebook.run("%aliquot push scale 'twice=factor * 2'\n%aliquot push blob --ranks 3")
+    notebook.run("%aliquot push scale twice=(factor * {'n': 2}['n'])\n%aliquot push blob --ranks 3")
     notebook.run("%%distributed\nmine = scale(rank) + twice")
     notebook.run("%aliquot pull first=mine\n%aliquot pull mine --ranks 1-3")
     notebook.run("%aliquot pull back=blob --ranks 3")
@@ -161,6 +182,9 @@ def test_sync_gives_existing_objects_the_new_code(two_boxes, notebook):
     source.write_text("class Layer:\n    def size(self): return 2\n")
     assert notebook.run("%aliquot sync").lines == ["Reloaded layers."]
     assert notebook.run("%%distributed\nlayer.size()").lines == ["[0-3] 2"]
+    source.write_text("class Layer:\n    def size(self): return 3\n")
+    notebook.run("%aliquot sync")
+    assert notebook.run("%%distributed\nlayer.size()").lines == ["[0-3] 3"]
     assert notebook.run("%aliquot sync").lines == ["No module needs reloading."]
 
 
@@ -169,7 +193,7 @@ def test_a_mode_sends_every_cell_to_the_ranks(notebook):
     try:
         assert notebook.run("side = 'there'\nworld_size").lines == ["[0-3] 4"]
         assert notebook.run("%%capture\nprint('hidden')").lines == []
-        assert notebook.run("%%local\n%time print(side)").lines[0] == "here"
+        assert notebook.run("%%local\n%%time\nprint(side)").lines[0] == "here"
         assert "ZeroDivisionError" in notebook.fails("%%local\n1 / 0").text
         inspected = notebook.client.execute("seen = side", silent=True, reply=True)
         assert inspected["content"]["status"] == "ok"

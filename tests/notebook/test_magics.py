@@ -85,6 +85,28 @@ def test_a_submitted_cell_has_its_variables_and_outlives_the_notebook(two_boxes)
     assert session.logs().split() == ["shell", "shell"]
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["lr = lr + 1", "lr *= 2", "def f(lr): pass\nf(lr)", "%time y = lr", "def f(): return lr"],
+)
+def test_a_cell_that_would_miss_a_variable_is_refused(notebook, cell):
+    assert (
+        "add `lr` to"
+        in notebook.fails(f"lr = 1\nget_ipython().run_cell_magic('submit', '', {cell!r})").text
+    )
+
+
+def test_a_submitted_cell_can_do_what_cells_usually_do(notebook):
+    notebook.run("import multiprocessing, xml.dom.minidom\nn = 5\ndef square(x): return x * x")
+    notebook.run("""%%submit --as job square label='n'
+%matplotlib inline
+display(xml.dom.minidom.Node)
+with multiprocessing.Pool(1) as pool:
+    squares = pool.map(square, [n for n in range(3)])
+label, squares""")
+    assert notebook.value("job.result(60)") == ("n", [0, 1, 4])
+
+
 def test_a_card_reads_as_text_and_ends_without_its_widget(two_boxes, notebook):
     wait = "while not __import__('os').path.exists('finish'): __import__('time').sleep(0.02)"
     cell = notebook.run(f"%%submit --gpu 0.25 --name '<b>$x$'\nprint('working')\n{wait}\n1 / 0")

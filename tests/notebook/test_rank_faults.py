@@ -49,6 +49,15 @@ def test_a_rank_that_raises_or_is_killed_before_an_all_reduce_hangs_nothing(site
     assert all(map(is_gone, pids))
     assert own.run(JOIN).lines[-1] == "[0-1] 2.0"
 
+    own.run(
+        "%%distributed\nmodel = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))"
+    )
+    cell = own.fails("%%distributed\nloss = model(total).sum()\nassert rank\nloss.backward()")
+    assert "Rank 1 is waiting in backward, at `loss.backward()`." in cell.lines
+    assert "`%aliquot pull NAME --ranks 0` can save" in own.fails("%%distributed\n1").text
+    own.run("%%distributed --ranks 0\nloss.backward()")
+    eventually(lambda: "busy" not in own.run("%aliquot status").text)
+
     victim = pids_of(own)[1]
     cell = own.send("%%distributed\nprint('go')\nwhile rank: pass\ndist.all_reduce(total)")
     cell.until_shown("[0-1] go")

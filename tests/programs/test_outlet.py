@@ -10,7 +10,7 @@ def shown(*pieces):
             *(("stream", {"name": "stdout", "text": piece}) if isinstance(piece, str) else piece)
         )
         for output in outlet.flush(is_end=place == len(pieces)):
-            for text in output.get("lines") or [output["data"]["text/plain"]]:
+            for text in output.get("lines") or output.get("data", {}).values():
                 rows[output.get("id") or len(rows)] = text
     return list(rows.values())
 
@@ -47,6 +47,11 @@ def test_what_an_output_widget_captures_replaces_its_content():
         )
     ]
     assert shown("before\n", display({VIEW: {"model_id": "out"}}), *frames) == ["before", "frame 2"]
+
+
+def test_a_flood_of_text_costs_no_plot():
+    plot = "display_data", {"data": {"text/plain": "plot"}, "metadata": {}}
+    assert shown("line\n" * 50_000, *[plot] * 12, "end\n" * 12).count("plot") == 12
 
 
 def test_a_flood_of_displays_or_one_huge_line_is_bounded():

@@ -47,7 +47,12 @@ def test_a_value_is_a_literal_or_else_a_string(text, value):
 
 @pytest.mark.parametrize(
     ("sources", "place"),
-    [(["import os", "%time 1\nlr = 1", "print(lr)"], 2), (["import os", "print(lr)"], 0)],
+    [
+        (["import os", "%time 1\nlr = 1", "print(lr)"], 2),
+        (["import os", "print(lr)"], 0),
+        (["files = !ls\nlen?\nif True:\n    lr = 1", "!echo {lr}"], 1),
+        (["def f(): return lr", "%%time\nlr = 1", "lr *= 2"], 2),
+    ],
 )
 def test_without_a_tag_values_follow_the_defaults(sources, place):
     notebook = json.loads(notebook_of(*sources))

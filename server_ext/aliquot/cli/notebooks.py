@@ -1,5 +1,7 @@
 """What `aliquot run` does besides, for a notebook."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,9 +32,12 @@ def job_of(
 
 def where_the_copy_goes(job: NotebookJob, session: SessionView) -> str:
     copy = job.copy_of(session.id)
-    if session.has_copy:
-        return f"When it has ended, `aliquot cp {session.id}: .` fetches {copy.name}."
-    if session.workdir:
+    if session.has_copy and job.is_an_output:
+        fetch = shlex.join(
+            ["aliquot", "cp", f"{session.id}:", os.path.relpath(session.workdir or ".")]
+        )
+        return f"When it has ended, `{fetch}` fetches {copy.name}."
+    if session.workdir and not session.image:
         return f"The executed copy will be {copy}."
     return f"When it has ended, `aliquot result {session.id}` prints the executed copy."
 

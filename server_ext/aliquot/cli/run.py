@@ -148,10 +148,11 @@ def run(
     async def submit(api: "Api") -> int:
         since = time.time()
         complete = await notebook.attach(api, request) if notebook else request
+        folder = notebook.folder if notebook else None
         if isinstance(complete, ArrayRequest):
-            sessions = await api.submit_array(complete)
+            sessions = await api.submit_array(complete, folder)
         else:
-            sessions = [await api.submit(complete)]
+            sessions = [await api.submit(complete, workdir=folder)]
         session = sessions[0]
         for note in [*session.notes, *(await api.info()).warnings]:
             say(note)

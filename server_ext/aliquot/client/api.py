@@ -125,8 +125,10 @@ class Api:
         reply = await self._submit("sessions", request, variables, workdir)
         return SessionView.model_validate(reply)
 
-    async def submit_array(self, request: ArrayRequest) -> list[SessionView]:
-        reply = await self._submit("arrays", request, os.environ, None)
+    async def submit_array(
+        self, request: ArrayRequest, workdir: str | None = None
+    ) -> list[SessionView]:
+        reply = await self._submit("arrays", request, os.environ, workdir)
         return [SessionView.model_validate(session) for session in reply]
 
     async def _submit(

@@ -24,7 +24,7 @@ from aliquot.client.options import (
 from aliquot.client.team_api import TeamApi
 from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.working_copy import WorkingCopy
-from aliquot.model.errors import WaitTimeout
+from aliquot.model.errors import InvalidInput, WaitTimeout
 from aliquot.model.frames import Stream
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.requests import NodeRequest
@@ -187,6 +187,11 @@ class AsyncClient:
         """Queue a function, to run on each rank. The session's `result` gives its value."""
         from aliquot.client import calls
 
+        for name in sorted(options.keys() - CallOptions.__optional_keys__):
+            raise InvalidInput(
+                f"{name} is not an option of a session. If it is the function's, write "
+                f"kwargs={{{name!r}: ...}}."
+            )
         per_member = options.pop("ranks_per_member", None)
         parcel = await asyncio.to_thread(
             calls.of_function, function, arguments, kwargs or {}, per_member
@@ -206,7 +211,7 @@ class AsyncClient:
 
         job = await asyncio.to_thread(NotebookJob, Path(path), parameters or {}, output, options)
         request = await job.attach(self._api, session_request(job.command, job.options))
-        return AsyncSession(self._api, await self._api.submit(request))
+        return AsyncSession(self._api, await self._api.submit(request, workdir=job.folder))
 
     async def preview(self, **options: Unpack[SizeOptions]) -> Preview:
         """Whether a session of this size would start now, and if not, why."""

@@ -36,15 +36,22 @@ class NotebookJob:
         metadata = notebook.setdefault("metadata", {})
         kernel, size = _unwrapped(metadata.get("kernelspec", {}).get("name"))
         language = metadata.get("kernelspec", {}).get("language")
-        is_python = (
-            language or metadata.get("language_info", {}).get("name", "python")
-        ) == "python"
+        language = language or metadata.get("language_info", {}).get("name", "python")
+        is_python = str(language).lower() == "python"
+        if is_python and options.keys() & {"environment", "image"}:
+            kernel = None  # Its kernelspec would lead to another Python.
 
         texts = _as_texts(notebook["cells"], values, written or {})
         if texts and not is_python:
             raise InvalidInput(f"{path} is not in Python, so it cannot be given parameters.")
         _check(path, notebook["cells"], texts)
         self.options = {"name": as_name(path.name)} | _under(size, options)
+        self.folder = os.path.dirname(os.path.abspath(path))
+        """It runs there by default, as in JupyterLab. The caller's own paths keep their meaning."""
+        if "workdir" in options:
+            self.options["workdir"] = working_folder(os.getcwd(), str(options["workdir"]))
+        if os.path.isdir(environment := str(options.get("environment", ""))):
+            self.options["environment"] = os.path.abspath(environment)
         self.command = [*command_for(self.options), *map("=".join, texts.items())]
 
         self._copy = os.path.abspath(output or path.with_name(f"{path.stem}.{_ID}.ipynb"))
@@ -53,9 +60,9 @@ class NotebookJob:
         if "array" in options and _ID not in self._copy:
             raise InvalidInput(f"output: an array's sessions need a file each. Put {_ID} in it.")
         # It is relative so that it is among the outputs of a member that works in a copy.
-        workdir = working_folder(os.getcwd(), str(self.options.get("workdir", "")))
-        is_inside = Path(self._copy).is_relative_to(workdir)
-        copy = os.path.relpath(self._copy, workdir) if is_inside else self._copy
+        workdir = self.options.get("workdir", self.folder)
+        self.is_an_output = Path(self._copy).is_relative_to(workdir)
+        copy = os.path.relpath(self._copy, workdir) if self.is_an_output else self._copy
         settings = {"kernel": kernel, "is_python": is_python, "output": copy}
         self._parcel = Parcel("notebook", settings, json.dumps(notebook).encode())
 
@@ -115,6 +122,8 @@ def _as_texts(
         default = defaults.get(name)
         if isinstance(default, ast.Constant) and isinstance(default.value, str):
             texts[name] = text if text[:1] in ("'", '"') else repr(text)  # `007` and `1.10` too.
+        elif text in ("inf", "-inf"):  # It has no literal of its own.
+            texts[name] = text.replace("inf", "1e999")
     for name, value in values.items():
         texts[name] = repr(str(value) if isinstance(value, PurePath) else value)
         try:

@@ -31,9 +31,13 @@ class Parcel:
     async def attach(self, api: Api, request: RequestT) -> RequestT:
         with tempfile.TemporaryFile() as file:
             await asyncio.to_thread(parcel.pack, file, self.program, self.settings, self.content)
-            changes = {"input": await api.upload(file)}
+            changes: dict[str, object] = {"input": await api.upload(file)}
         if not (request.image or request.environment) and (image := await _own_image(api)):
-            changes["image"] = image
+            python, *rest = request.command
+            changes |= {
+                "image": image,
+                "command": (python, "--", *rest),
+            }  # It has this very Python.
         return request.model_copy(update=changes)
 
     async def submit(self, api: Api, options: Mapping[str, Any]) -> SessionView:

@@ -64,7 +64,7 @@ def member_specs(
             path = f"{prepared.files_folder}/{_CONNECTION_FILE_NAME}"
             command = tuple(part.replace(CONNECTION_FILE, path) for part in command)
         if spec.input:
-            command = tuple(part.replace(INPUT_FILE, prepared.input_file) for part in command)
+            command = tuple(prepared.input_file if part == INPUT_FILE else part for part in command)
 
         facts = _facts(record, rank, ref, prepared)
         defaults = _defaults(facts, member) | _rendezvous(record, rank, everyones[refs[0]])

@@ -42,7 +42,8 @@ CONNECTION_FILE = "{connection_file}"
 """Stands, in a kernel's command, for the file that the controller writes on the node."""
 INTERACTIVE_PORT = "main"
 INPUT_FILE = "{input}"
-"""Stands, in the command of a session that has an input, for that file on the node."""
+"""As a whole argument, it stands for the session's input on the node. A Python that comes right
+before it is replaced by the node's own where it is not to be had."""
 
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _LEAST_MEMORY = 4 * MiB

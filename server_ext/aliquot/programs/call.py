@@ -12,6 +12,7 @@ import fcntl
 import inspect
 import linecache
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def _be_a_rank() -> int:
     del sys.argv[1:]
     sys.modules["__main__"] = module = ModuleType("__main__")
     try:
-        sent = pickling.loads(parcel.content())
+        sent = pickling.loads(parcel.content(), vars(module))
         if "cell" in settings:
             vars(module).update(names | sent)
             value = _run_cell(settings["cell"], module)
@@ -87,10 +88,9 @@ def _be_a_rank() -> int:
 
 def _run_cell(source: str, module: ModuleType) -> object:
     """Gives the value of its last expression."""
-    if "get_ipython()" in source:  # Which is what its magics have become.
-        from IPython.core.interactiveshell import InteractiveShell
-
-        InteractiveShell.instance(user_module=module)
+    if re.search(r"\b(get_ipython|display)\(", source):  # Its magics have become such calls.
+        with suppress(ImportError):
+            _start_ipython(module)
     linecache.cache[_CELL] = len(source), None, source.splitlines(keepends=True), _CELL
     tree, flags = ast.parse(source, _CELL), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
@@ -99,6 +99,16 @@ def _run_cell(source: str, module: ModuleType) -> object:
     code = compile(ast.fix_missing_locations(tree), _CELL, "exec", flags, dont_inherit=True)
     _awaited(eval(code, vars(module)))
     return vars(module).get("__value__")
+
+
+def _start_ipython(module: ModuleType) -> None:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    class Shell(InteractiveShell):
+        def enable_gui(self, gui: object = None) -> None:
+            """`%matplotlib` asks for this."""
+
+    Shell.instance(user_module=module)
 
 
 def _awaited(value: Any) -> object:

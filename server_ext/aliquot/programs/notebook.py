@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from string import Template
 from typing import Any
 
 from . import parcel
@@ -21,11 +22,14 @@ from .kernel import Died, Kernel, ipykernel
 from .parameters import Cell, inject, source_of, tags_of
 
 _SAVE_INTERVAL = 2
+_QUICK = 0.05
 _BUSY_PART = 20
 """A large notebook is saved more rarely: for at most one part in so many of the time."""
 _LONGEST_STREAM = 1 << 20
 _CUT = "\n[The middle of this output is only in the session's log.]\n"
 _FALLBACK = "`aliquot result` will have the executed copy."
+_GRANT = re.compile(r"ALIQUOT_|NVIDIA_|\w+_VISIBLE_DEVICES$|LD_PRELOAD$")
+"""Variables that a kernelspec must leave as the session has them."""
 _REDRAWN = re.compile(r"(?m)^[^\n]*\r(?=[^\n])")
 
 
@@ -76,6 +80,7 @@ class Run:
     def __init__(self, notebook: dict[str, Any], settings: Mapping[str, Any]) -> None:
         self._notebook, self._settings = notebook, settings
         self._outputs = Outputs()
+        self._is_stopped, self._next_save = False, 0.0
         self._cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
         for cell in self._cells:
             cell.update(outputs=[], execution_count=None)
@@ -86,41 +91,49 @@ class Run:
             self._copies.append(os.path.abspath(name))
 
     async def execute(self) -> int:
+        kernel, loop = Kernel(self._outputs.take), asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._on_stop)
         saving = asyncio.create_task(self._keep_saving())
-        running = asyncio.create_task(self._run_cells())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
         try:
-            return await running
-        except asyncio.CancelledError:
-            self._fail("Stopped", "The session was stopped in this cell.")
-            return 128 + signal.SIGTERM
+            command, variables = self._kernelspec()
+            await kernel.start(command, {**os.environ, **variables})
+            loop.add_signal_handler(signal.SIGINT, kernel.interrupt)
+            code = await self._run_cells(kernel)
+            self._save()
+            await kernel.stop()
         except Died as death:
-            self._fail("KernelDied", f"The kernel {death}")
-            return 1
+            code = 1
+            if not self._is_stopped:
+                self._fail("KernelDied", f"The kernel {death}")
         finally:
             saving.cancel()
             self._save()
+        return 128 + signal.SIGTERM if self._is_stopped else code
 
-    async def _run_cells(self) -> int:
-        kernel, (command, variables) = Kernel(self._outputs.take), self._kernelspec()
-        await kernel.start(command, {**variables, **os.environ})
+    def _on_stop(self) -> None:
+        """The kernel has the signal too, and may use the session's grace to save its work."""
+        self._is_stopped = True
+        self._fail("Stopped", "The session was stopped in this cell.")
+        self._save()
+
+    async def _run_cells(self, kernel: Kernel) -> int:
         cells = (cell for cell in self._cells if "skip-execution" not in tags_of(cell))
-        code = 0
         for count, cell in enumerate((cell for cell in cells if source_of(cell).strip()), 1):
+            if self._is_stopped:
+                break
             self._outputs.begin(cell)
             cell["execution_count"] = count
+            self._save_if_cheap()
             reply = await kernel.run(source_of(cell), is_kept=True)
+            if _asks_to_end(reply):
+                break
             if reply["status"] != "ok" and "raises-exception" not in tags_of(cell):
                 summary = f"{reply.get('ename')}: {reply.get('evalue')}"
                 lines = "\n".join(reply.get("traceback") or [summary])
                 print(re.sub(r"\x1b\[[0-9;]*m", "", lines), file=sys.stderr)
                 print(f"Cell {count} failed: {summary}", file=sys.stderr)
-                code = 1
-                break
-        self._save()
-        await kernel.stop()
-        return code
+                return 1
+        return 0
 
     def _kernelspec(self) -> tuple[Sequence[str], Mapping[str, str]]:
         from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
@@ -137,8 +150,13 @@ class Run:
                 f"There is no kernel {name!r} here, so {sys.executable} runs it.", file=sys.stderr
             )
             return ipykernel(prefers_parcel=False), {}
+        variables = {
+            name: Template(text).safe_substitute(os.environ)
+            for name, text in spec.env.items()
+            if not _GRANT.match(name)
+        }
         program, *rest = (part.replace("{resource_dir}", spec.resource_dir) for part in spec.argv)
-        return [sys.executable if program in ("python", "python3") else program, *rest], spec.env
+        return [sys.executable if program in ("python", "python3") else program, *rest], variables
 
     def _fail(self, name: str, text: str) -> None:
         print(text, file=sys.stderr)
@@ -147,10 +165,15 @@ class Run:
 
     async def _keep_saving(self) -> None:
         while True:
+            await asyncio.sleep(_SAVE_INTERVAL)
+            self._save_if_cheap()
+
+    def _save_if_cheap(self) -> None:
+        if self._outputs.has_changed and time.monotonic() >= self._next_save:
             began = time.monotonic()
-            if self._outputs.has_changed:
-                self._save()
-            await asyncio.sleep(max(_SAVE_INTERVAL, _BUSY_PART * (time.monotonic() - began)))
+            self._save()
+            took = time.monotonic() - began
+            self._next_save = began + _BUSY_PART * took * (took > _QUICK)
 
     def _save(self) -> None:
         self._outputs.has_changed = False
@@ -170,6 +193,12 @@ class Run:
                     raise
                 print(f"Cannot write {path}: {error.strerror}. {_FALLBACK}", file=sys.stderr)
                 self._copies.remove(path)
+
+
+def _asks_to_end(reply: Message) -> bool:
+    """By `exit()` or `sys.exit(0)`."""
+    is_exit = reply.get("ename") == "SystemExit" and reply.get("evalue") in ("", "0", "None")
+    return is_exit or any(each.get("source") == "ask_exit" for each in reply.get("payload", ()))
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """What of a rank's output goes to the notebook, and when. All its text also goes to the log.
 
 An output is one of `{"lines", "stream"}`, `{"data", "metadata", "id"}`, `{"clear"}` and
-`{"skipped"}`. One that has the `id` of an earlier one replaces that.
+`{"skipped", "of"}`. One that has the `id` of an earlier one replaces that.
 """
 
 from __future__ import annotations
@@ -20,9 +20,44 @@ Output = dict[str, Any]
 _BURST = 1 << 19
 """Characters, for all ranks together. Jupyter itself drops output past 3 MB in three seconds."""
 _LEAST_BURST = 1 << 15
+_LINE_COST = 40
+_DISPLAYS = 100
 _REFILL_TIME = 120
-_LINE_COST, _DISPLAY_COST = 40, 1000
 _TAIL, _TAIL_WIDTH, _TAIL_INTERVAL = 10, 500, 5
+
+
+class Valve:
+    """Lets a burst through, and after that a trickle: now and then the last few, with a count."""
+
+    def __init__(self, what: str, burst: int) -> None:
+        self._what, self._burst = what, burst
+        self._credit, self._credited_at = float(burst), time.monotonic()
+        self.tail: deque[Output] = deque(maxlen=_TAIL)
+        self._held_back, self._closed_at = 0, 0.0
+
+    def admits(self, cost: int) -> bool:
+        if self._held_back or cost > self._credit:
+            return False
+        self._credit -= cost
+        return True
+
+    def hold_back(self, last: list[Output], count: int) -> None:
+        if not self._held_back:
+            self._closed_at = time.monotonic()
+        self._held_back += count
+        self.tail += last
+
+    def release(self, *, is_due: bool) -> list[Output]:
+        now = time.monotonic()
+        earned = self._burst * (now - self._credited_at) / _REFILL_TIME
+        self._credit, self._credited_at = min(self._burst, self._credit + earned), now
+        if not (self._held_back and (is_due or now - self._closed_at > _TAIL_INTERVAL)):
+            return []
+        skipped = self._held_back - len(self.tail)
+        outputs = [{"skipped": skipped, "of": self._what}] * bool(skipped) + list(self.tail)
+        self.tail.clear()
+        self._held_back = 0
+        return outputs
 
 
 class Outlet:
@@ -41,9 +76,7 @@ class Outlet:
         self._pending: list[Output] = []
         self._by_id: dict[str, Output | None] = {}
         """What has been let through, and its latest version if that is pending."""
-        self._credit, self._credited_at = float(self._burst), time.monotonic()
-        self._tail: deque[Output] = deque(maxlen=_TAIL)
-        self._held_back, self._flooded_at = 0, 0.0
+        self._lines, self._displays = Valve("lines", self._burst), Valve("displays", _DISPLAYS)
 
     def take(self, kind: str, content: dict[str, Any]) -> None:
         if kind == "stream":
@@ -66,15 +99,7 @@ class Outlet:
             self._add_row(model, text)
         if is_end:
             self._widgets.end()
-        now = time.monotonic()
-        earned = self._burst * (now - self._credited_at) / _REFILL_TIME
-        self._credit, self._credited_at = min(self._burst, self._credit + earned), now
-        if self._held_back and (is_end or now - self._flooded_at > _TAIL_INTERVAL):
-            if skipped := self._held_back - len(self._tail):
-                self._pending.append({"skipped": skipped})
-            self._pending += self._tail
-            self._tail.clear()
-            self._held_back, self._credit = 0, 0
+        self._pending += self._lines.release(is_due=is_end) + self._displays.release(is_due=is_end)
         pending, self._pending = self._pending, []
         self._by_id |= {each["id"]: None for each in pending if each.get("id")}
         return pending
@@ -87,14 +112,16 @@ class Outlet:
 
     def _add_lines(self, stream: str, lines: list[str]) -> None:
         count = 0
-        while count < len(lines) and self._pays(_LINE_COST + len(lines[count])):
+        while count < len(lines) and self._lines.admits(_LINE_COST + len(lines[count])):
             count += 1
         if count:
             self._pending.append({"stream": stream, "lines": lines[:count]})
-        for line in lines[count:][-_TAIL:]:
-            cut = f"{line[:_TAIL_WIDTH]}…" if len(line) > _TAIL_WIDTH else line
-            self._tail.append({"stream": stream, "lines": [cut]})
-        self._hold_back(len(lines) - count)
+        cut = (
+            line[:_TAIL_WIDTH] + "…" * (len(line) > _TAIL_WIDTH) for line in lines[count:][-_TAIL:]
+        )
+        self._lines.hold_back(
+            [{"stream": stream, "lines": [each]} for each in cut], len(lines) - count
+        )
 
     def _add_row(self, name: str, text: str) -> None:
         data = {"text/plain": text[-4 * _TAIL_WIDTH :]}
@@ -102,25 +129,11 @@ class Outlet:
 
     def _add(self, display: Output) -> None:
         name = display["id"]
-        waiting = self._by_id.get(name) or next(
-            (e for e in self._tail if name and e.get("id") == name), None
-        )
-        if waiting:
+        held = (each for each in self._displays.tail if name and each["id"] == name)
+        if waiting := self._by_id.get(name) or next(held, None):
             waiting.update(display)
-        elif name in self._by_id or self._pays(_DISPLAY_COST):
-            self._pending.append(display)
+        elif name in self._by_id or self._displays.admits(1):
+            self._pending += [*self._lines.release(is_due=name not in self._by_id), display]
             self._by_id |= {name: display} if name else {}
         else:
-            self._tail.append(display)
-            self._hold_back(1)
-
-    def _pays(self, cost: int) -> bool:
-        if self._held_back or cost > self._credit:
-            return False
-        self._credit -= cost
-        return True
-
-    def _hold_back(self, count: int) -> None:
-        if not self._held_back:
-            self._flooded_at = time.monotonic()
-        self._held_back += count
+            self._displays.hold_back([display], 1)

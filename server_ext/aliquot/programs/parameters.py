@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import json
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
+
+from .names import READ, READ_LATER, WRITE, accesses, parsed
 
 Cell = dict[str, Any]
 
@@ -32,58 +33,50 @@ def as_code(text: str) -> str:
     return repr(text)
 
 
-def _statements(cell: Cell) -> list[ast.stmt]:
-    with suppress(SyntaxError, ValueError):
-        return ast.parse(re.sub(r"(?m)^(\s*)[%!].*", r"\1pass", source_of(cell))).body
-    return []
-
-
-def _names(statement: ast.stmt, context: type) -> set[str]:
-    found = ast.walk(statement)
-    return {each.id for each in found if isinstance(each, ast.Name) and type(each.ctx) is context}
-
-
-def _assignments(cell: Cell) -> Iterator[tuple[str, ast.expr | None]]:
-    for statement in _statements(cell):
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
-            yield from ((name, statement.value) for name in _names(statement, ast.Store))
-
-
-def _code_cells(cells: list[Cell]) -> dict[int, Cell]:
-    numbered = enumerate(cells)
-    return {n: c for n, c in numbered if c["cell_type"] == "code" and _INJECTED not in tags_of(c)}
+def _code_of(cells: list[Cell]) -> dict[int, ast.Module]:
+    """By the cell's place. One that is not Python would fail when it is run."""
+    found = {}
+    for place, cell in enumerate(cells):
+        if cell["cell_type"] == "code" and not {_INJECTED, "skip-execution"} & {*tags_of(cell)}:
+            with suppress(SyntaxError, ValueError):
+                found[place] = parsed(source_of(cell))
+    return found
 
 
 def defaults(cells: list[Cell]) -> dict[str, ast.expr | None]:
-    """What is assigned at the top level, as it first is."""
+    """What is plainly assigned at the top level, as it first is."""
     found: dict[str, ast.expr | None] = {}
-    for cell in _code_cells(cells).values():
-        found = dict(_assignments(cell)) | found
+    for statement in (each for code in _code_of(cells).values() for each in code.body):
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            for name in (each.name for each in accesses(statement) if each.how == WRITE):
+                found.setdefault(name, statement.value)
     return found
 
 
 def place_for(cells: list[Cell], names: Collection[str]) -> int:
     """Where their cell goes.
 
-    Raises `LookupError` for a name that the notebook never uses, and `ValueError` for one whose
-    value would not take effect.
+    Raises `LookupError` for a name that is no variable of the notebook, and `ValueError` for one
+    whose value would not take effect.
     """
-    code = _code_cells(cells)
-    for name in names:
-        if not any(re.search(rf"\b{name}\b", source_of(cell)) for cell in code.values()):
+    uses: dict[str, list[tuple[int, str]]] = {name: [] for name in names}
+    for place, code in _code_of(cells).items():
+        for name, how in accesses(code):
+            uses.get(name, []).append((place, how))
+    tagged = [place for place, cell in enumerate(cells) if "parameters" in tags_of(cell)]
+    firsts = (next((use for use in each if use[1] != READ_LATER), None) for each in uses.values())
+    with_defaults = [first[0] for first in firsts if first and first[1] == WRITE]
+    place = (tagged[0] if tagged else max(with_defaults, default=-1)) + 1
+
+    for name, own in uses.items():
+        if not own:
             raise LookupError(name)
-    assigning = {n: dict(_assignments(cell)).keys() & names for n, cell in code.items()}
-    firsts = {name: min((n for n in code if name in assigning[n]), default=-1) for name in names}
-    if tagged := [number for number, cell in code.items() if "parameters" in tags_of(cell)]:
-        if late := [name for name, first in firsts.items() if first > tagged[0]]:
-            raise ValueError(f"{late[0]} is set after the cell tagged `parameters`. Move it there.")
-        return tagged[0] + 1
-    place = max(firsts.values(), default=-1) + 1
-    for statement in (each for n in code if n < place for each in _statements(code[n])):
-        if used := _names(statement, ast.Load).intersection(names):
+        if next((how for at, how in own if at >= place), None) == WRITE:
+            raise ValueError(f"{name} is set again before it is used, so its value would be lost.")
+        if not tagged and any(how == READ for at, how in own if at < place):
             raise ValueError(
-                f"{min(used)} is used before all the parameters are set. Set their defaults in a "
-                "cell of their own, and tag it `parameters`."
+                f"{name} is used before all the parameters are set. Set their defaults in a cell "
+                "of their own, and tag it `parameters`."
             )
     return place
 

@@ -12,7 +12,7 @@ import marshal
 import pickle
 import sys
 from functools import partial
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import IO, Any
 
 import cloudpickle
@@ -56,7 +56,8 @@ def dumps(value: object) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes, main: dict[str, object] | None = None) -> Any:
+    """`main` gets what the sender's `__main__` defined, where multiprocessing will look for it."""
     file = io.BytesIO(data)
     if (version := file.read(2)) not in (_ANY_VERSION, _VERSION):
         # Its byte code would crash the interpreter.
@@ -65,7 +66,14 @@ def loads(data: bytes) -> Any:
             f"A function or class that was defined in Python {theirs} cannot run in {ours}. Use "
             "one version on both sides, or define it in a file of the working folder."
         )
-    value = _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    value = unpickler.load()
+    if main is not None:
+        everything: Any = unpickler.memo.copy().values()
+        defined = (
+            each for each in everything if type(each) is FunctionType or isinstance(each, type)
+        )
+        main |= {each.__qualname__: each for each in defined if each.__module__ == "__main__"}
     for name, lines in pickle.load(file).items():
         linecache.cache.setdefault(name, (0, None, lines, name))
     return value

@@ -23,9 +23,11 @@ _COLLECTIVES = (
     "distributed/rendezvous.py",
     "parallel/distributed.py",
 )
+_AUTOGRAD = "torch/autograd/graph.py", "torch/autograd/__init__.py"
 
 _shell: Any = get_ipython()
 _reloaded_at = time.time()
+_earlier_objects: dict[Any, Any] = {}
 
 
 def begin(descriptor: int) -> None:
@@ -58,7 +60,7 @@ def reload() -> None:
         if is_own and os.path.exists(file) and os.stat(file).st_ctime >= _reloaded_at:
             with suppress(OSError, AttributeError):  # It is valid for a whole second's edits.
                 os.remove(module.__cached__)
-            superreload(module, importlib.reload, {})
+            superreload(module, importlib.reload, _earlier_objects)
             names.append(name)
     _reloaded_at = began
     _answer(names)
@@ -78,7 +80,9 @@ def _say_where(line: socket.socket) -> None:
         cells = (each for each in stack if each.f_globals is _shell.user_global_ns)
         lines = (linecache.getline(each.f_code.co_filename, each.f_lineno) for each in cells)
         file, function = innermost.f_code.co_filename, innermost.f_code.co_name
-        is_waiting = file.endswith(_COLLECTIVES)
-        where = {"line": next(lines, "").strip()[:200], "collective": is_waiting and function}
+        collective = file.endswith(_COLLECTIVES) and function
+        if file.endswith(_AUTOGRAD):  # That is where DistributedDataParallel waits for gradients.
+            collective = "backward"
+        where = {"line": next(lines, "").strip()[:200], "collective": collective}
         line.sendall(json.dumps(where).encode() + b"\n")
         del innermost, stack, cells, lines  # They would keep the cell's tensors alive.

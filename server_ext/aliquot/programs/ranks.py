@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import socket
 import sys
 from collections.abc import Coroutine, Mapping
@@ -34,7 +35,7 @@ class Rank:
         self._kernel = Kernel(self._take)
         self._outlet = Outlet(number, int(variables["WORLD_SIZE"]))
         self._traceback: list[str] = []
-        self._is_running = False
+        self._is_running = self._is_quiet = False
 
     async def live(self) -> None:
         ours, theirs = socket.socketpair()
@@ -56,6 +57,8 @@ class Rank:
 
     async def run(self, request: Header, data: bytes) -> None:
         self._outlet.begin()
+        # IPython looks for the semicolon in its history, which ranks do not keep.
+        self._is_quiet = bool(re.search(r";\s*(#.*)?$", request["code"].rstrip()[-200:]))
         self._traceback, self._is_running = [], True
         self._ticking = asyncio.get_running_loop().call_later(_TICK, self._tick, 1)
         try:
@@ -98,7 +101,7 @@ class Rank:
             self._traceback = message["content"]["traceback"]
         elif message["type"] == "aliquot_value":
             self._say("value", message["buffers"][0])
-        else:
+        elif not (message["type"] == "execute_result" and self._is_quiet):
             self._outlet.take(message["type"], message["content"])
 
     def _flush(self, *, is_end: bool = False) -> None:

@@ -23,7 +23,7 @@ class Auto:
 
     def __call__(self, lines: list[str]) -> list[str]:
         if lines[:1] and lines[0].strip() == "%%local":
-            return ["\n", *lines[1:]]  # Its lines keep their numbers.
+            return lines[1:]
         is_ours = any(_STAYS.match(line) for line in lines)
         if self.is_on and not is_ours and "".join(lines).strip() and self._is_users_cell():
             return ["%%distributed\n", *lines]

@@ -15,7 +15,7 @@ from aliquot.client.blocking import Client, Session
 from aliquot.model.errors import AliquotError
 from aliquot.notebook.magics import completion, parsing, variables
 from aliquot.notebook.magics.ranks import Ranks, name_for
-from aliquot.notebook.ranks.failures import RankError
+from aliquot.notebook.ranks.failures import RankError, RanksInterrupted
 from aliquot.notebook.ranks.gang import Gang
 from aliquot.notebook.views.board import Board
 
@@ -32,6 +32,8 @@ def _usage_errors() -> Iterator[None]:
         pass
     except RankError:
         raise
+    except KeyboardInterrupt:
+        raise RanksInterrupted("`%aliquot status` shows where things stand.", []) from None
     except AliquotError as error:
         raise UsageError(error.message) from None
 

@@ -11,9 +11,10 @@ from aliquot.client.flags import FLAGS, PAIRED, merged_pairs
 from aliquot.model.errors import InvalidInput, quoted, suggestion
 from aliquot.notebook.ranks.gang import GRACE
 
+_TOKEN = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\\]""")
 _BATCH_ONLY = "retries", "preemptible", "after", "start_at"
 _RANKS_HELP = "Such as 0,2-3, or all. By default {}."
-_NAMES_HELP = "A variable; or NAME=EXPRESSION, in quotes if that has spaces."
+_NAMES_HELP = "A variable; or NAME=EXPRESSION, in brackets if that has spaces."
 
 
 class HelpShown(Exception):
@@ -31,11 +32,7 @@ class Parser(argparse.ArgumentParser):
         return [flag for flag in self._option_string_actions if flag.startswith("--")]
 
     def parse(self, line: str) -> argparse.Namespace:
-        try:
-            words = shlex.split(re.sub(r"""(^|\s)#[^'"]*$""", "", line))
-        except ValueError:
-            raise InvalidInput(f"{self.prog}: a quote is not closed.") from None
-        return self._parse(words)
+        return self._parse(_words(line, self.prog))
 
     def _parse(self, words: Sequence[str]) -> argparse.Namespace:
         if self.commands and words and not words[0].startswith("-"):
@@ -61,6 +58,27 @@ class Parser(argparse.ArgumentParser):
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
         raise HelpShown
+
+
+def _words(line: str, magic: str) -> list[str]:
+    """As a shell splits them, except that NAME=EXPRESSION is Python, and stays as it is."""
+    written, depth = [""], 0
+    for token in _TOKEN.findall(line):
+        if token in ("'", '"'):
+            raise InvalidInput(f"{magic}: a quote is not closed.")
+        if token == "#" and not written[-1]:
+            break
+        if token.isspace() and depth <= 0:
+            written.append("")
+        else:
+            depth += (token in "([{") - (token in ")]}")
+            written[-1] += token
+    written = list(filter(None, written))
+    paired = [f"--{name}" for name in PAIRED]
+    return [
+        word if re.match(r"\w+=", word) and before not in paired else " ".join(shlex.split(word))
+        for before, word in zip(["", *written], written, strict=False)
+    ]
 
 
 class _Formatter(argparse.HelpFormatter):

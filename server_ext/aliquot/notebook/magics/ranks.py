@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -41,7 +42,12 @@ class Ranks:
             )
         if self.gang:
             self.stop()
-        self.gang = background_loop.run(Gang.submit({"name": name_for("ranks"), **options}))
+        submission = background_loop.schedule(Gang.submit({"name": name_for("ranks"), **options}))
+        try:
+            self.gang = submission.result()
+        except KeyboardInterrupt:  # Cut short, it would leave a session that we know nothing of.
+            submission.add_done_callback(_abandon)
+            raise
         return self.gang
 
     def start(self, options: Mapping[str, Any], show: Callable[[Gang], None]) -> None:
@@ -60,7 +66,7 @@ class Ranks:
 
     def restart(self) -> None:
         gang = self.present()
-        background_loop.run(gang.restart())
+        background_loop.schedule(gang.restart()).result()  # An interrupt leaves it to go on.
         background_loop.run(gang.until_up())
         print(f"{subject(gang.ranks, 'has', 'have')} been restarted.")
 
@@ -68,7 +74,7 @@ class Ranks:
         self.auto.is_on = False
         if self.gang is None:
             return print("There are no ranks to stop.")
-        arrivals, session = background_loop.run(self.gang.stop()), self.gang.view
+        arrivals, session = background_loop.schedule(self.gang.stop()).result(), self.gang.view
         self.gang = None
         print(f"{session.name} ({session.id}) has ended.")
         _report(arrivals)
@@ -139,6 +145,11 @@ class Ranks:
             raise
         except failures.RankError as error:  # Their tracebacks are of our code.
             raise Conflict(error.message.replace("\n", " ")) from None
+
+
+def _abandon(submission: Future[Gang]) -> None:
+    if not submission.exception():
+        background_loop.schedule(submission.result().abandon())
 
 
 def _take_value(rank: Rank) -> bytes:

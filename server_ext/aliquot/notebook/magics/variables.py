@@ -2,11 +2,13 @@
 
 import ast
 import keyword
-from collections.abc import Collection, Iterable, Mapping
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 from aliquot.model.errors import InvalidInput, quoted, suggestion
+from aliquot.programs import names
 
 
 def checked_name(name: str) -> str:
@@ -60,26 +62,28 @@ def for_cell(
     `known` are the names that it may miss: this notebook's own, less what every rank has.
     """
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        code = ast.parse(source)
     except SyntaxError as error:
         raise InvalidInput(
             f"The cell has a syntax error in line {error.lineno}: {error.msg}."
         ) from None
-    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    missing = sorted(read.intersection(known) - set(map(_bound_by, nodes)) - chosen.keys())
+    needed, later, written = set[str](), set[str](), set[str]()
+    for name, how in names.accesses(code):
+        if name not in written:
+            {names.READ: needed, names.READ_LATER: later, names.WRITE: written}[how].add(name)
+    missing = sorted((needed | (later - written)).intersection(known) - chosen.keys())
     modules = {name: namespace[name] for name in missing if isinstance(namespace[name], ModuleType)}
     if others := [name for name in missing if name not in modules]:
         raise InvalidInput(
             f"The cell uses {', '.join(others)} from this notebook. To send that along, add "
             f"`{' '.join(others)}` to the %%submit line."
         )
-    return modules | chosen
+    return modules | chosen | {"__submodules__": list(_submodules(code, modules))}
 
 
-def _bound_by(node: ast.AST) -> str | None:
-    match node:
-        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
-            return name
-        case ast.alias():
-            return (node.asname or node.name).partition(".")[0]
-    return getattr(node, "name", None)
+def _submodules(code: ast.AST, modules: Mapping[str, ModuleType]) -> Iterator[ModuleType]:
+    """After `import xml.dom`, `xml` alone would arrive without it."""
+    for node in (each for each in ast.walk(code) if isinstance(each, ast.Attribute)):
+        root, _, rest = ast.unparse(node).partition(".")
+        if root in modules and (found := sys.modules.get(f"{modules[root].__name__}.{rest}")):
+            yield found

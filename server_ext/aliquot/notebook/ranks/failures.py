@@ -11,8 +11,6 @@ from aliquot.notebook.ranks.numbers import subject
 
 K = TypeVar("K", bound=Hashable)
 
-RESTART = "`%aliquot restart` starts all ranks afresh on the same grant, without their variables."
-
 _MOST_TRACEBACKS = 3
 
 
@@ -74,6 +72,14 @@ def stragglers(ranks: Mapping[int, Rank]) -> list[str]:
     return sentences
 
 
+def way_out(ranks: Mapping[int, Rank]) -> str:
+    free = [number for number, rank in ranks.items() if not (rank.is_busy or rank.death)]
+    rescue = f" Before that, `%aliquot pull NAME --ranks {min(free)}` can save one." if free else ""
+    return (
+        f"`%aliquot restart` keeps the grant, and starts all ranks without their variables.{rescue}"
+    )
+
+
 def _tracebacks(ranks: Mapping[int, Rank], most: int) -> list[str]:
     def traceback(rank: Rank) -> tuple[str, ...] | None:
         return tuple(rank.error["traceback"]) if rank.error and rank.error["traceback"] else None
@@ -91,6 +97,6 @@ def failure_of(ranks: Mapping[int, Rank], *, was_interrupted: bool, is_over: boo
     if is_over:
         sentences.append("`%aliquot start` asks for new ranks.")
     elif dead or stuck:
-        sentences.append(RESTART)
+        sentences.append(way_out(ranks))
     tracebacks = _tracebacks(ranks, 1 if dead or was_interrupted else _MOST_TRACEBACKS)
     return (RanksInterrupted if was_interrupted else RankError)("\n".join(sentences), tracebacks)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from queue import Empty
 
 from aliquot.client import background_loop
@@ -45,9 +46,16 @@ class Execution:
             self._transcript.show(is_end=True)
         if was_interrupted or any(rank.failed_at for rank in self._ranks.values()):
             background_loop.run(self._gang.locate(self._busy()))
-            is_over = self._gang.is_over
-            raise failures.failure_of(self._ranks, was_interrupted=was_interrupted, is_over=is_over)
+            report, is_over = self._take_errors(self._ranks), self._gang.is_over
+            raise failures.failure_of(report, was_interrupted=was_interrupted, is_over=is_over)
         return self._ranks
+
+    def _take_errors(self, ranks: Mapping[int, Rank]) -> dict[int, Rank]:
+        """The ranks as they are now. An error that comes later is kept for the next cell."""
+        now = {number: copy(rank) for number, rank in ranks.items()}
+        for number in (number for number, rank in now.items() if rank.error):
+            ranks[number].error = None
+        return now
 
     def _busy(self) -> list[int]:
         return [number for number, rank in self._ranks.items() if rank.is_busy]
@@ -56,16 +64,16 @@ class Execution:
         if busy := self._busy():
             background_loop.run(self._gang.locate(busy))
         self._refuse_if_stuck()
-        behind = {n: rank for n, rank in self._ranks.items() if rank.is_busy or rank.outputs}
+        behind = {n: r for n, r in self._ranks.items() if r.is_busy or r.outputs or r.error}
         if not behind:
             return
         if doing := " ".join(failures.stragglers(behind)):
-            way_out = "Interrupt it, or use `%aliquot restart`."
+            way_out = failures.way_out(self._gang.ranks)
             self._transcript.note(f"This waits for an earlier cell. {doing} {way_out}")
         else:
             self._transcript.note(f"{subject(behind)} went on with an earlier cell:")
         self._follow(until=math.inf)
-        for sentence in failures.errors(behind):
+        for sentence in failures.errors(self._take_errors(behind)):
             self._transcript.note(sentence)
         self._refuse_if_stuck()
         self._transcript.note("This cell:")
@@ -77,7 +85,7 @@ class Execution:
             causes = failures.stragglers(self._ranks)
         if causes:
             cause = " ".join(each.partition("\n")[0] for each in causes)
-            raise Conflict(f"{cause} {failures.RESTART}")
+            raise Conflict(f"{cause} {failures.way_out(self._gang.ranks)}")
 
     def _follow(self, until: float | None = None) -> None:
         """Until all have finished; or until then, which by default a failure decides."""

@@ -21,7 +21,9 @@ from aliquot.programs.outlet import Output
 
 _HOLD = 0.3
 _REDRAW_INTERVAL = 1
-_MOST_REDRAWN = 300
+_MOST_REFOLDED = 300
+_MOST_KEPT = 5000
+_REDRAWN_A_SECOND = 1000
 
 
 @dataclass(eq=False)
@@ -44,12 +46,11 @@ class Transcript:
         """Without `is_live` nothing can be changed once it is shown, as in a terminal."""
         self._count, self._log_command = len(ranks), log_command
         self._is_live, self._may_redraw = is_live, is_live and may_redraw
-        self._is_whole = True
-        """It still has all that it has shown."""
         self._entries: list[_Entry] = []
         self._changing: dict[tuple[int, str], _Entry] = {}
         self._changed: dict[_Entry, None] = {}
         self._redraw_at: float | None = None
+        self._redrawn_at = 0.0
 
     def add(self, rank: int, outputs: Iterable[Output]) -> None:
         batch: list[_Entry] = []
@@ -70,10 +71,9 @@ class Transcript:
 
     def show(self, *, is_end: bool = False) -> None:
         now = time.monotonic()
-        is_long = len(self._entries) > _MOST_REDRAWN
-        if self._redraw_at is not None and (is_end or is_long or now >= self._redraw_at):
+        if self._redraw_at is not None and (is_end or now >= self._redraw_at):
             clear_output(wait=bool(self._entries) or not is_end)
-            self._redraw_at, self._is_whole = None, True
+            self._redraw_at, self._redrawn_at = None, now
             for entry in self._entries:
                 entry.is_shown, entry.since = False, 0
         for entry in self._changed if self._is_live or is_end else ():
@@ -81,21 +81,24 @@ class Transcript:
                 _publish(entry, is_update=True)
         self._changed = {} if self._is_live else {e: None for e in self._changed if e.is_shown}
 
-        due = []
-        for entry in (each for each in self._entries if not each.is_shown):
-            if not (is_end or len(entry.ranks) == self._count or now - entry.since > _HOLD):
-                break
+        due = [entry for entry in self._entries if not entry.is_shown]
+        while due and not (
+            is_end or len(due[-1].ranks) == self._count or now - due[-1].since > _HOLD
+        ):
+            due.pop()
+        for entry in due:
             entry.is_shown = True
-            due.append(entry)
         _write(due)
-        if is_long:
-            self._entries, self._is_whole = [e for e in self._entries if not e.is_shown], False
+        if len(self._entries) > _MOST_KEPT and self._redraw_at is None:
+            old, recent = self._entries[:-_MOST_KEPT], self._entries[-_MOST_KEPT:]
+            self._entries = [entry for entry in old if not entry.is_shown] + recent
 
     def _entries_of(self, rank: int, output: Output) -> Iterator[_Entry]:
         if "lines" in output:
             yield from (_Entry({rank}, output["stream"], line) for line in output["lines"])
         elif "skipped" in output:
-            text = f"… {output['skipped']:,} more are left out. {self._log_command} has the text."
+            text = f"… {output['skipped']:,} {output['of']} are left out."
+            text += f" {self._log_command} has them." * (output["of"] == "lines")
             yield _Entry({rank}, "stderr", text)
         elif output["id"]:
             name = uuid.uuid4().hex
@@ -106,17 +109,21 @@ class Transcript:
 
     def _merge(self, rank: int, batch: list[_Entry]) -> None:
         """Each rank's own order is kept. Where ranks differ, the lower goes first."""
-        entries, may_redraw = self._entries, self._may_redraw and self._is_whole
+        entries, may_redraw = (
+            self._entries,
+            self._may_redraw and len(self._entries) < _MOST_REFOLDED,
+        )
         start = len(entries)
-        while start and (before := entries[start - 1]).ranks and rank not in before.ranks:
-            if before.is_shown and not may_redraw:
+        while start and (before := entries[start - 1]).ranks:
+            if {rank} < before.ranks or (before.is_shown and not may_redraw):
                 break
             start -= 1
         ahead, places = entries[start:], defaultdict[tuple[str | None, str], deque[int]](deque)
         for place, entry in enumerate(ahead):
-            places[entry.stream, entry.text].append(place)
+            if rank not in entry.ranks:
+                places[entry.stream, entry.text].append(place)
 
-        merged, passed, own = [], 0, list[_Entry]()
+        merged, passed, own, moved = [], 0, list[_Entry](), set[_Entry]()
         for entry in batch:
             same = places[entry.stream, entry.text]
             while same and same[0] < passed:
@@ -124,13 +131,19 @@ class Transcript:
             if not same:
                 own.append(entry)
                 continue
-            twin = ahead[same[0]]
-            merged += [*_interleaved(ahead[passed : same[0]], own, rank), twin]
+            twin, overtaken = ahead[same[0]], list[_Entry]()
+            if not passed:  # What it has said alone must stay before the line that it now shares.
+                overtaken = [each for each in ahead[same[0] :] if rank in each.ranks]
+                moved = set(overtaken)
+            between = [each for each in ahead[passed : same[0]] if each not in moved]
+            merged += [*_interleaved(between, overtaken + own, rank), twin]
             passed, own = same[0] + 1, []
             twin.ranks.add(rank)
             if twin.is_shown and self._redraw_at is None:
                 self._redraw_at = time.monotonic() + _REDRAW_INTERVAL
-        entries[start:] = merged + _interleaved(ahead[passed:], own, rank)
+        entries[start:] = merged + _interleaved(
+            [e for e in ahead[passed:] if e not in moved], own, rank
+        )
 
     def _clear(self, rank: int) -> None:
         """Only what this rank has shown."""
@@ -140,7 +153,7 @@ class Transcript:
                 entry.ranks.discard(rank)
             self._changing = {key: e for key, e in self._changing.items() if key[0] != rank}
             self._changed = {entry: None for entry in self._changed if entry.ranks != {rank}}
-            self._redraw_at = 0
+            self._redraw_at = self._redrawn_at + len(self._entries) / _REDRAWN_A_SECOND
 
 
 def _interleaved(others: list[_Entry], own: list[_Entry], rank: int) -> list[_Entry]:
@@ -162,7 +175,8 @@ def _write(entries: list[_Entry]) -> None:
             file.write("".join(_labelled(entry, entry.text) + "\n" for entry in group))
             file.flush()
         for entry in () if stream else group:
-            if entry.display["data"].keys() != {"text/plain"}:
+            data = entry.display["data"]
+            if data.keys() != {"text/plain"} and data.get("text/plain", "?").strip():
                 print(_labelled(entry, "").strip(), flush=True)
             _publish(entry, is_update=False)
 
