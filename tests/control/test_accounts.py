@@ -156,3 +156,16 @@ def test_a_local_port_serves_only_its_own_account(site):
 
     assert (echo_as(FIRST_UID), echo_as(os.getuid())) == (b"", b"PING")
     background_loop.run(local.close())
+
+
+@pytest.mark.full
+def test_a_member_s_input_and_result_are_its_own_and_no_link_lends_it_root_s_rights(people):
+    def owners():
+        paths = os.environ["ALIQUOT_INPUT"], os.path.dirname(os.environ["ALIQUOT_RESULT"])
+        return [(os.stat(path).st_uid, os.stat(path).st_mode & 0o077) for path in paths]
+
+    assert people.ann.call(owners).result(60) == [(FIRST_UID, 0)] * 2
+    (private := people.home / "private.json").write_text('"the controller\'s"')
+    private.chmod(0o600)
+    linked = people.ann.submit(["sh", "-c", 'ln -s "$0" "$ALIQUOT_RESULT"', private])
+    assert linked.result(60) is None
