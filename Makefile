@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALLER ?= $(BIN)/pip install
+PIP_INSTALL := $(INSTALLER) --quiet --constraint constraints.txt
 BUILD_TOOLS := hatchling hatch-jupyter-builder jupyter-builder editables ziglang
 NODE_IS_NEW_ENOUGH := [a, b] = process.versions.node.split("."); process.exitCode = +(a * 100 + +b < 2019)
 INSTALLED := .venv/.installed

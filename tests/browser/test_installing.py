@@ -44,15 +44,19 @@ def repository(pytestconfig, tmp_path):
 
 @pytest.fixture(params=["wheel", "git"])
 def site(request, repository, tmp_path):
-    """A wheel, made by way of the sdist, with uv; and the repository with pip."""
+    """A wheel, made by way of the sdist, with uv; and the repository with pip.
+
+    In both, uv brings the declared dependencies, which takes pip minutes.
+    """
     env, constraints = tmp_path / "env", ("--constraint", repository / "constraints.txt")
+    uv = sys.executable, "-m", "uv"
+    run(*uv, "venv", "--python", sys.executable, env)
+    install = *uv, "pip", "install", "--python", env, *constraints
     if request.param == "wheel":
         run(sys.executable, "-m", "build", "--installer=uv", "-o", tmp_path / "dist", repository)
-        (wheel,), uv = (tmp_path / "dist").glob("*.whl"), (sys.executable, "-m", "uv")
-        run(*uv, "venv", "--python", sys.executable, env)
-        run(*uv, "pip", "install", "--python", env, *constraints, wheel, cwd=tmp_path)
+        run(*install, *(tmp_path / "dist").glob("*.whl"), cwd=tmp_path)
     else:
-        run(sys.executable, "-m", "venv", env)
+        run(*install, "pip", "--requirements", repository / "pyproject.toml", cwd=tmp_path)
         run(
             env / "bin/pip",
             "install",

@@ -217,7 +217,7 @@ async def test_a_pools_defaults_follow_the_share_unless_the_request_says(home, s
 
 
 async def test_a_kernel_that_exits_and_is_not_restarted_gives_its_grant_back(home, monkeypatch):
-    monkeypatch.setattr(runner, "_RESTART_WINDOW", 0.1)
+    monkeypatch.setitem(runner._RESTART_WINDOWS, "kernel", 0.1)
     script = """
 import json, socket, sys
 server = socket.create_server(("127.0.0.1", json.load(open(sys.argv[1]))["shell_port"]))

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -254,8 +255,14 @@ class Site:
             "--LabApp.news_url=None",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
             "--LabApp.extension_manager=readonly",
+            "--LanguageServerManager.autodetect=False",
         ]
-        env = {"JUPYTER_TOKEN": token} | (env or {})
+        # An installed Aliquot needs no Node.js, and JupyterLab spends a second on asking one.
+        if not (node := self.folder / "no-node/node").exists():
+            node.parent.mkdir()
+            node.symlink_to(shutil.which("false"))
+        path = f"{node.parent}:{self.variables['PATH']}"
+        env = {"JUPYTER_TOKEN": token, "PATH": path} | (env or {})
         return self.start([*command, *arguments, *options], port, base_url, token, env)
 
     def close(self):

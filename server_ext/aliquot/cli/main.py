@@ -1,5 +1,7 @@
 """The command's entry point. Commands import what they need when they run, to start fast."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -90,6 +92,7 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Collecting at exit would be a seventh of a short command's time.
     notices = logging.getLogger("aliquot.notices")
     notices.setLevel(logging.INFO)
     notices.addHandler(_ToStandardError())

@@ -270,6 +270,7 @@ def _verdict(record: SessionRecord, event: Exited) -> tuple[Reason | None, str |
 def _stopping(record: SessionRecord) -> SessionRecord:
     tries = record.attempt - record.preemptions
     has_retries = tries <= record.spec.retries and record.reason not in _NOT_WORTH_RETRYING
+    has_retries &= record.spec.kind is Kind.BATCH  # The others are restarted in place.
     outcome = State.QUEUED if record.outcome is State.FAILED and has_retries else record.outcome
     phase = record.phase if record.state is State.STOPPING else None
     return replace(record, state=State.STOPPING, phase=phase, outcome=outcome)
