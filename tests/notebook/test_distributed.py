@@ -9,6 +9,8 @@ from tests.support.waiting import eventually
 def started(notebook):
     cell = notebook.run("%aliquot start --nodes 2 --gpu 2 --cpu 4 --name four")
     notebook.run("%%distributed\nimport os, time\nfrom pathlib import Path")
+    # A kernel's first traceback loads libraries, for longer than a failed cell waits.
+    notebook.run("%%distributed\ntry: 1 / 0\nexcept Exception: get_ipython().showtraceback()")
     return cell
 
 

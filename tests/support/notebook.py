@@ -20,8 +20,8 @@ def text_of(outputs):
 
 
 class Cell:
-    def __init__(self, notebook):
-        self._notebook = notebook
+    def __init__(self, notebook, request):
+        self._notebook, self._request = notebook, request
         self.outputs, self.is_idle, self.message_count = [], False, 0
         self._must_clear = False
 
@@ -54,9 +54,10 @@ class Cell:
 
     def finish(self, status="ok"):
         self.until(lambda: self.is_idle)
-        reply = self._notebook.client.get_shell_msg(timeout=PATIENCE)["content"]
-        assert reply["status"] == status, self.text
-        self.reply = reply
+        replies = iter(lambda: self._notebook.client.get_shell_msg(timeout=PATIENCE), None)
+        own = (each for each in replies if each["parent_header"]["msg_id"] == self._request)
+        self.reply = next(own)["content"]
+        assert self.reply["status"] == status, self.text
         return self
 
 
@@ -79,7 +80,7 @@ class Notebook:
 
     def send(self, code):
         request = self.client.execute(code, stop_on_error=False)
-        return self._cells.setdefault(request, Cell(self))
+        return self._cells.setdefault(request, Cell(self, request))
 
     def run(self, code):
         return self.send(code).finish()

@@ -26,7 +26,7 @@ from .outlet import Outlet
 _TICK = 0.1
 _TICKS_TO_A_BEAT = 10
 _GREETING_TIME = 30
-_ANSWER_TIME = 0.5
+_ANSWER_TIME = 1.5
 
 
 class Rank:

@@ -34,7 +34,7 @@ GRACE = 30
 """Seconds. Long enough for a network to come back, and short for a GPU to stand unused."""
 
 _UNREAD_OUTPUTS = 10_000
-_ANSWER_TIME = 2
+_ANSWER_TIME = 3
 _TO_END = 5
 
 
