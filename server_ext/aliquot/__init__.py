@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from aliquot.client.asynchronous import AsyncClient, AsyncSession
     from aliquot.client.blocking import Client, Session
+    from aliquot.client.options import check
     from aliquot.model.errors import (
         AliquotError,
         Conflict,
@@ -37,6 +38,7 @@ __all__ = [
     "SessionFailed",
     "Unavailable",
     "WaitTimeout",
+    "check",
 ]
 
 _CLIENT_MODULES = {
@@ -44,6 +46,7 @@ _CLIENT_MODULES = {
     "AsyncSession": "aliquot.client.asynchronous",
     "Client": "aliquot.client.blocking",
     "Session": "aliquot.client.blocking",
+    "check": "aliquot.client.options",
 }
 
 

@@ -42,7 +42,8 @@ def test_a_second_machine_joins_this_one_with_one_command(site, lab):
     assert "needs an image" in site.cli("run", "--nodes", 2, "true", code=2).stderr
     assert site.cli("run", "hostname").stdout.strip() == socket.gethostname()
     site.cli("shutdown")
-    assert [(n["runs_images"], n["unreachable"]) for n in site.json("nodes")] == [(True, None)] * 2
+    both = [(True, None)] * 2
+    eventually(lambda: [(n["runs_images"], n["unreachable"]) for n in site.json("nodes")] == both)
 
     busy = site.cli("run", "-d", "--image", SMALL_IMAGE, "--selector", "node=second", "sleep", 99)
     assert "still runs on second" in site.cli("node", "remove", "second", code=1).stderr

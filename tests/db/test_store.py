@@ -80,7 +80,7 @@ def test_sessions_are_found_by_name_prefix_and_key_for_their_owner_only(database
     assert names(store.with_id_prefix("ida", "alice", 5)) == ["a%", "ab"]
     assert names(store.last_ended(None, 2)) == ["ab", "ac"]
     assert store.latest_named("ac", "alice") is None
-    assert store.by_idempotency_key("bob", "same").spec.name == "ac"
+    assert store.by_idempotency_key("bob", "same")[0].spec.name == "ac"
     assert [held.owner for held in store.grants_since(98.5)] == ["bob"]
 
 

@@ -1334,7 +1334,7 @@ export interface components {
             input?: string | null;
             /**
              * Grace
-             * @description Stop an interactive session this long after the last client has ceased to hold it.
+             * @description Stop the session this long after the last client has ceased to hold it.
              * @default null
              */
             grace?: (number | string) | null;
@@ -2817,7 +2817,7 @@ export interface components {
             input?: string | null;
             /**
              * Grace
-             * @description Stop an interactive session this long after the last client has ceased to hold it.
+             * @description Stop the session this long after the last client has ceased to hold it.
              * @default null
              */
             grace?: (number | string) | null;
@@ -4068,6 +4068,8 @@ export interface operations {
                 limit?: number;
                 /** @description Instead: all the sessions of this array, ended or not. */
                 array?: string | null;
+                /** @description Instead: what the caller has submitted with this key, ended or not. */
+                idempotency_key?: string | null;
             };
             header?: never;
             path?: never;

@@ -6,14 +6,11 @@ from contextlib import aclosing
 
 from aliquot.cli.copying import bring_home
 from aliquot.cli.terminal import say
-from aliquot.client import output
 from aliquot.client.api import Api
-from aliquot.client.wording import how_it_waits
+from aliquot.client.following import Follower
 from aliquot.model.frames import Output, Stream
-from aliquot.model.states import Phase, Reason, State
+from aliquot.model.states import Reason, State
 from aliquot.model.views import SessionView
-
-_GATES = Reason.DEPENDENCY, Reason.START_TIME, Reason.ARRAY_LIMIT, Reason.UNSCHEDULABLE
 
 
 def write(piece: Output) -> None:
@@ -32,60 +29,24 @@ def report_end(session: SessionView) -> None:
         say(f"{session.name} {session.state} ({session.reason}). {session.message}")
 
 
-def _pass_on(session: SessionView, noted: set[str]) -> None:
-    for note in session.notes:
-        if note not in noted:
-            noted.add(note)
-            say(note)
-
-
-async def narrate(api: Api, session: SessionView, noted: set[str]) -> SessionView:
-    """Say why it waits and when that is over, and pass warnings on, until it has ended."""
-    told = warned = pulled = None
-    async with aclosing(api.watch(session.id)) as views:
-        async for session in views:
-            _pass_on(session, noted)
-            if session.state is State.QUEUED and (session.position or session.reason in _GATES):
-                if told != (session.position, session.reason):
-                    told = session.position, session.reason
-                    say(f"{session.id} {how_it_waits(session)}")
-            elif told and session.members:
-                told = None
-                nodes = ", ".join(dict.fromkeys(member.node for member in session.members))
-                say(f"{session.id} started on {nodes}.")
-            if session.phase in (Phase.PULLING, Phase.STAGING) and session.message != pulled:
-                pulled = session.message
-                say(str(pulled))
-            if session.state is State.RUNNING and not session.phase and session.reason != warned:
-                warned = session.reason
-                say(f"Warning: {session.message}" if warned else "The warning no longer applies.")
-    return session
+async def narrate(api: Api, session: SessionView) -> SessionView:
+    """Say how it fares, and return the ended session."""
+    follower = Follower(api, session, set(session.notes))
+    async with aclosing(follower.narration()) as sentences:
+        async for sentence in sentences:
+            say(sentence)
+    return follower.session
 
 
 async def follow(
     api: Api, session: SessionView, tail: int | None = None, member: str | None = None
 ) -> SessionView:
-    """Copy the output of this attempt and of any later ones, and return the ended session."""
-    noted = set(session.notes)
-    narration = asyncio.create_task(narrate(api, session, noted))
-    try:
-        attempt = session.attempt
-        while True:
-            pieces = output.of_attempt(api, session, attempt, member=member, tail=tail, follow=True)
-            async with aclosing(pieces):
-                async for piece in pieces:
-                    write(piece)
-            session = await api.session(session.id)
-            if session.attempt == attempt:
-                _pass_on(session, noted)
-                return session
-            exits = [entry for entry in await api.history(session.id) if entry.attempt == attempt]
-            fate = "was preempted" if exits[-1].reason == Reason.PREEMPTED else "failed"
-            say(f"Attempt {attempt} {fate}; trying again. {exits[-1].message}")
-            attempt, tail = attempt + 1, None
-    finally:
-        narration.cancel()
-        await asyncio.gather(narration, return_exceptions=True)
+    """The same, and copy its output."""
+    follower = Follower(api, session, set(session.notes))
+    async with aclosing(follower.everything(tail, member)) as items:
+        async for item in items:
+            say(item) if isinstance(item, str) else write(item)
+    return follower.session
 
 
 async def run_in_foreground(api: Api, session: SessionView, since: float) -> int:

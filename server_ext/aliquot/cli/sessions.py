@@ -126,7 +126,7 @@ def wait(
         found = await api.session_or_array(reference)
         async with asyncio.timeout(seconds):
             if not _is_array(reference, found):
-                return [await following.narrate(api, found[0], set(found[0].notes))], False
+                return [await following.narrate(api, found[0])], False
             return [await _ended(api, each) for each in found], True
 
     try:

@@ -122,6 +122,7 @@ class Api:
         variables: Mapping[str, str] = os.environ,
         workdir: str | None = None,
     ) -> SessionView:
+        """The request's own `caller`, if it has one, stands for those two."""
         reply = await self._submit("sessions", request, variables, workdir)
         return SessionView.model_validate(reply)
 
@@ -137,6 +138,10 @@ class Api:
         """`variables` are sent only to a controller of this account and machine."""
         body = request.model_dump(mode="json", exclude_unset=True)
         info = self._info or await self.info()
+        if request.caller:
+            variables, workdir = request.caller.variables, request.caller.workdir
+        else:
+            workdir = options.absolute(workdir or ".")
         body["caller"] = options.caller(variables if info.host_id == host_id() else {}, workdir)
         try:
             return (await self._request("POST", route, body)).json()
@@ -174,6 +179,9 @@ class Api:
             return await self.upload(file)
 
     async def upload(self, file: IO[bytes]) -> str:
+        return await self.connection.outlasting(lambda: self._upload(file))
+
+    async def _upload(self, file: IO[bytes]) -> str:
         file.seek(0)
         async with await self.connection.open("bundles") as socket:
             with suppress(ConnectionClosed):  # Its answer says why.
@@ -195,8 +203,8 @@ class Api:
 
     async def sync(self, session_id: str, discard: bool) -> SyncView:
         route, body = f"{_session_path(session_id)}/sync", json.dumps({"discard": discard}).encode()
-        reply = await self.connection.send("POST", route, body, is_slow=True)
-        return SyncView.model_validate(self.connection.checked(reply).json())
+        reply = await self.connection.call("POST", route, body, is_slow=True)
+        return SyncView.model_validate(reply.json())
 
     async def outputs(
         self, session_id: str, member: str, attempt: int | None, path: str, known: Mapping[str, int]
@@ -226,9 +234,11 @@ class Api:
         everyone: bool = False,
         limit: int | None = None,
         array: str | None = None,
+        idempotency_key: str | None = None,
     ) -> list[SessionView]:
         flags = {"all": all or None, "everyone": everyone or None}
-        reply = await self._request("GET", "sessions", limit=limit, array=array, **flags)
+        which = {"limit": limit, "array": array, "idempotency_key": idempotency_key}
+        reply = await self._request("GET", "sessions", **which, **flags)
         return [SessionView.model_validate(session) for session in reply.json()]
 
     async def session_or_array(self, reference: str) -> list[SessionView]:

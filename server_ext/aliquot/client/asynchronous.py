@@ -4,6 +4,8 @@ import asyncio
 import codecs
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
+from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Any, Self, Unpack
 
@@ -11,12 +13,14 @@ from aliquot.client import output, results
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.destination import find_destination
+from aliquot.client.following import Follower, Line, as_lines
 from aliquot.client.options import (
     Arguments,
     CallOptions,
     NodeOptions,
     SessionOptions,
     SizeOptions,
+    SubmitOptions,
     array_request,
     session_request,
     size_request,
@@ -24,7 +28,8 @@ from aliquot.client.options import (
 from aliquot.client.team_api import TeamApi
 from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.working_copy import WorkingCopy
-from aliquot.model.errors import InvalidInput, WaitTimeout
+from aliquot.model.errors import InvalidInput, NotFound, WaitTimeout
+from aliquot.model.files import NO_RESULT
 from aliquot.model.frames import Stream
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.requests import NodeRequest
@@ -74,7 +79,7 @@ class SessionFields:
 
 
 class AsyncSession(SessionFields):
-    """A session. Its fields are as of the last `refresh`, `wait` or `stop`."""
+    """A session. Its fields are as of the last `refresh`, `wait`, `stop` or `follow`."""
 
     def __init__(self, api: Api, info: SessionView) -> None:
         self._api = api
@@ -106,15 +111,31 @@ class AsyncSession(SessionFields):
         self._info = await self._api.keep(self.id)
         return self
 
-    async def logs(self, attempt: int | None = None, member: str | None = None) -> str:
+    async def logs(
+        self, attempt: int | None = None, member: str | None = None, *, tail: int | None = None
+    ) -> str:
         """An attempt's output so far, with both streams in order. The default is the latest."""
-        return "".join([text async for text in self._text(attempt, member, follow=False)])
+        return "".join([text async for text in self._text(attempt, member, False, tail)])
 
     def follow_logs(
         self, attempt: int | None = None, member: str | None = None
     ) -> AsyncGenerator[str, None]:
         """The same as it is written, from the beginning until the attempt ends."""
         return self._text(attempt, member, follow=True)
+
+    def follow(self) -> AsyncGenerator[Line, None]:
+        """Its output, and why it waits, through every attempt. Its `grace` counts from the end."""
+        follower = Follower(self._api, self._info, set(), partial(setattr, self, "_info"))
+        return as_lines(follower.everything(hold=True))
+
+    async def result_file(self, member: str | None = None) -> bytes | None:
+        """What a member has left at `ALIQUOT_RESULT`, however the session ended."""
+        try:
+            return await self._api.result(self.id, member)
+        except NotFound as error:
+            if error.code != NO_RESULT:
+                raise
+        return None
 
     async def result(self, timeout: float | None = None) -> Any:
         """Wait, and give the first rank's value; or raise what any rank raised first."""
@@ -141,11 +162,13 @@ class AsyncSession(SessionFields):
         return await self._api.sync(self.id, discard)
 
     async def _text(
-        self, attempt: int | None, member: str | None, follow: bool
+        self, attempt: int | None, member: str | None, follow: bool, tail: int | None = None
     ) -> AsyncGenerator[str, None]:
         attempt = attempt or (await self._api.session(self.id)).attempt
         decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in Stream}
-        pieces = output.of_attempt(self._api, self._info, attempt, member=member, follow=follow)
+        pieces = output.of_attempt(
+            self._api, self._info, attempt, member=member, tail=tail, follow=follow
+        )
         async with aclosing(pieces):
             async for piece in pieces:
                 yield decoders[piece.stream].decode(piece.data)
@@ -154,16 +177,33 @@ class AsyncSession(SessionFields):
 class AsyncClient:
     """Uses `url` and `token`, else the variables, the saved login, or the local controller."""
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._api = Api(Connection(find_destination(url, token)))
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | PurePath | None = None,
+        patience: float = 0,
+    ) -> None:
+        self._api = Api(Connection(find_destination(url, token, ca_file, patience)))
+
+    @property
+    def url(self) -> str:
+        return self._api.connection.url
 
     @property
     def vfolders(self) -> AsyncVfolders:
         return AsyncVfolders(self._api.connection)
 
-    async def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> AsyncSession:
+    async def submit(self, command: Arguments, **options: Unpack[SubmitOptions]) -> AsyncSession:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""
-        return AsyncSession(self._api, await self._api.submit(session_request(command, options)))
+        content = options.pop("input", None)
+        request = session_request(command, options)
+        if content is not None:
+            if not isinstance(content, bytes):
+                raise InvalidInput("input: must be bytes, the content of a file.")
+            request = request.model_copy(update={"input": await self._api.upload(BytesIO(content))})
+        return AsyncSession(self._api, await self._api.submit(request))
 
     async def submit_array(
         self,
@@ -220,6 +260,11 @@ class AsyncClient:
     async def session(self, reference: str) -> AsyncSession:
         """Find a session by its id, a unique prefix of that, or its name."""
         return AsyncSession(self._api, await self._api.session(reference))
+
+    async def submitted(self, idempotency_key: str) -> AsyncSession | None:
+        """The session that you have submitted with this key, if any; of an array, the first."""
+        views = idempotency_key and await self._api.sessions(idempotency_key=idempotency_key)
+        return AsyncSession(self._api, views[0]) if views else None
 
     async def sessions(
         self, all: bool = False, limit: int | None = None, *, everyone: bool = False

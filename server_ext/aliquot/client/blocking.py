@@ -3,13 +3,22 @@
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Self, Unpack
 
 from aliquot.client import results
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
-from aliquot.client.options import Arguments, CallOptions, NodeOptions, SessionOptions, SizeOptions
+from aliquot.client.following import Line
+from aliquot.client.options import (
+    Arguments,
+    CallOptions,
+    NodeOptions,
+    SessionOptions,
+    SizeOptions,
+    SubmitOptions,
+)
 from aliquot.client.vfolders.managing import Vfolders
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.team_views import UsageRow
@@ -51,15 +60,21 @@ class Session(SessionFields):
         self._info = run(self._async.keep()).info
         return self
 
-    def logs(self, attempt: int | None = None, member: str | None = None) -> str:
+    def logs(
+        self, attempt: int | None = None, member: str | None = None, *, tail: int | None = None
+    ) -> str:
         """An attempt's output so far, with both streams in order. The default is the latest."""
-        return run(self._async.logs(attempt, member))
+        return run(self._async.logs(attempt, member, tail=tail))
 
     def follow_logs(
         self, attempt: int | None = None, member: str | None = None
     ) -> Generator[str, None, None]:
         """The same as it is written, from the beginning until the attempt ends."""
         yield from iterate(self._async.follow_logs(attempt, member))
+
+    def follow(self) -> Generator[Line, None, None]:
+        """Its output, and why it waits, through every attempt. Its `grace` counts from the end."""
+        yield from iterate(self._async.follow())
 
     def download(self, folder: str | PurePath = ".") -> list[Path]:
         """Fetch its outputs, and return the files. One that is newer here is not overwritten."""
@@ -81,6 +96,10 @@ class Session(SessionFields):
         files = run(results.fetch(self._async._api, self._info))
         return results.values(self._info, files, return_exceptions)
 
+    def result_file(self, member: str | None = None) -> bytes | None:
+        """What a member has left at `ALIQUOT_RESULT`, however the session ended."""
+        return run(self._async.result_file(member))
+
     def history(self) -> list[HistoryEntry]:
         return run(self._async.history())
 
@@ -88,23 +107,34 @@ class Session(SessionFields):
 class Client:
     """Uses `url` and `token`, else the variables, the saved login, or the local controller."""
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._by_process = {os.getpid(): AsyncClient(url, token)}
-        self._arguments = url, token
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | PurePath | None = None,
+        patience: float = 0,
+    ) -> None:
+        self._connect = partial(AsyncClient, url, token, ca_file=ca_file, patience=patience)
+        self._by_process = {os.getpid(): self._connect()}
         weakref.finalize(self, _close_later, self._by_process).atexit = False
 
     @property
     def _async(self) -> AsyncClient:
         pid = os.getpid()  # A forked child must not use its parent's connections.
         if pid not in self._by_process:
-            self._by_process[pid] = AsyncClient(*self._arguments)
+            self._by_process[pid] = self._connect()
         return self._by_process[pid]
+
+    @property
+    def url(self) -> str:
+        return self._async.url
 
     @property
     def vfolders(self) -> Vfolders:
         return Vfolders(lambda: self._async.vfolders)
 
-    def submit(self, command: Arguments, **options: Unpack[SessionOptions]) -> Session:
+    def submit(self, command: Arguments, **options: Unpack[SubmitOptions]) -> Session:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""
         return Session(self, run(self._async.submit(command, **options)).info)
 
@@ -149,6 +179,11 @@ class Client:
     def session(self, reference: str) -> Session:
         """Find a session by its id, a unique prefix of that, or its name."""
         return Session(self, run(self._async.session(reference)).info)
+
+    def submitted(self, idempotency_key: str) -> Session | None:
+        """The session that you have submitted with this key, if any; of an array, the first."""
+        found = run(self._async.submitted(idempotency_key))
+        return Session(self, found.info) if found else None
 
     def sessions(
         self, all: bool = False, limit: int | None = None, *, everyone: bool = False

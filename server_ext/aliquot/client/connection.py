@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
@@ -32,7 +33,8 @@ from aliquot.model.views import API_PATH, API_VERSION
 
 T = TypeVar("T")
 
-_PATIENCE = 20.0
+_MOVING_TIME = 20.0
+_OUTAGE_PAUSE = 1.0
 _SLICE = 1 << 18
 _TIMEOUT = httpx.Timeout(60.0, connect=10.0)
 _SLOW_TIMEOUT = httpx.Timeout(None, connect=10.0)
@@ -107,7 +109,41 @@ class Connection:
     ) -> httpx.Response:
         content = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
-        return self.checked(await self.send(method, target_of(path, query), content, headers))
+        return await self.call(method, target_of(path, query), content, headers)
+
+    async def call(
+        self,
+        method: str,
+        target: str,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        is_slow: bool = False,
+    ) -> httpx.Response:
+        """A request that must succeed."""
+
+        async def attempt() -> httpx.Response:
+            return self.checked(await self.send(method, target, content, headers, is_slow=is_slow))
+
+        return await self.outlasting(attempt)
+
+    async def outlasting(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat it through an outage, for as long as the destination's patience."""
+        patience = self._destination.patience
+        deadline, has_warned = time.monotonic() + patience, False
+        while True:
+            try:
+                return await attempt()
+            except Unavailable as error:
+                if error.code != Unavailable.code or time.monotonic() >= deadline:
+                    raise
+                if not has_warned:
+                    has_warned = True
+                    limit = (
+                        f"for up to {patience:g} s" if patience < math.inf else "until it is back"
+                    )
+                    starting.notices.warning("%s Trying again %s.", error, limit)
+            await asyncio.sleep(_OUTAGE_PAUSE)
 
     def checked(self, response: httpx.Response, content: bytes | None = None) -> httpx.Response:
         if not response.is_success:
@@ -117,6 +153,9 @@ class Connection:
         return response
 
     async def open(self, target: str, headers: Mapping[str, str] | None = None) -> ClientConnection:
+        return await self.outlasting(lambda: self._open(target, headers))
+
+    async def _open(self, target: str, headers: Mapping[str, str] | None) -> ClientConnection:
         options: dict[str, Any] = {
             "uri": "ws" + self._base.removeprefix("http") + target,
             "compression": None,
@@ -153,9 +192,9 @@ class Connection:
     async def _renew(self) -> bool:
         """A kernel may outlive the key that it began with. Returns whether there is a newer one."""
         login = await asyncio.to_thread(saved_login) if self._destination.is_saved else None
-        fresh = replace(Destination.of(login), is_saved=True) if login else self._destination
+        fresh = Destination.of(login) if login else self._destination
         if is_newer := fresh.url == self.url and fresh.token != self._destination.token:
-            self._destination = fresh
+            self._destination = replace(self._destination, token=fresh.token)
         return is_newer
 
     @cached_property
@@ -187,7 +226,7 @@ class Connection:
         return self._http
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _MOVING_TIME
         should_check = not self._has_answered
         while True:
             if self.home and should_check:
@@ -198,7 +237,8 @@ class Connection:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise Unavailable(
                         f"The certificate of {self.url} cannot be trusted: {error}. If your team "
-                        "made its own, pass that to `aliquot login --ca-file`."
+                        "made its own, pass that to `aliquot login --ca-file`.",
+                        code="untrusted",
                     ) from None
                 # An address that never answered is more likely wrong than moving.
                 is_known = self._has_answered or (self._socket_file and self._socket_file.exists())
@@ -223,7 +263,8 @@ class Connection:
                 return Unavailable(f"A proxy at {self.url} cannot reach the controller ({status}).")
             return Unavailable(
                 f"{self.url} answered {status}, and not as version {API_VERSION} of Aliquot's API "
-                "does. Check the address, and that both sides have the same major version."
+                "does. Check the address, and that both sides have the same major version.",
+                code="not-aliquot",
             )
 
 

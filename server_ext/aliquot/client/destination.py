@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from aliquot.client.home import Home, demo_chosen
@@ -21,6 +22,8 @@ class Destination:
     """If it is this account's own controller, which may be started."""
     is_saved: bool = False
     """Its key is the saved login's, and so may be replaced."""
+    patience: float = 0
+    """For how many seconds to try again when it is unavailable."""
 
     def __post_init__(self) -> None:
         if self.token and not (self.token.isascii() and self.token.isprintable()):
@@ -36,8 +39,18 @@ class Destination:
         return cls(url, (login.key or _hub_token(url) or "").strip() or None, login.ca_file)
 
 
-def find_destination(url: str | None = None, token: str | None = None) -> Destination:
+def find_destination(
+    url: str | None = None,
+    token: str | None = None,
+    ca_file: str | PurePath | None = None,
+    patience: float = 0,
+) -> Destination:
     """The arguments, else the variables, else the saved login, else this account's controller."""
+    found = _find(url, token)
+    return replace(found, ca_file=str(ca_file) if ca_file else found.ca_file, patience=patience)
+
+
+def _find(url: str | None, token: str | None) -> Destination:
     url = url or os.environ.get("ALIQUOT_URL")
     if url and url.startswith("unix://"):
         return Destination(url, token or os.environ.get("ALIQUOT_TOKEN"))

@@ -57,13 +57,14 @@ class NotebookJob:
         self._copy = os.path.abspath(output or path.with_name(f"{path.stem}.{_ID}.ipynb"))
         if os.path.isdir(self._copy) or str(output).endswith("/"):
             self._copy = os.path.join(self._copy, f"{path.stem}.{_ID}.ipynb")
-        if "array" in options and _ID not in self._copy:
+        if "array" in options and _ID not in self._copy and self._copy != os.devnull:
             raise InvalidInput(f"output: an array's sessions need a file each. Put {_ID} in it.")
         # It is relative so that it is among the outputs of a member that works in a copy.
         workdir = self.options.get("workdir", self.folder)
         self.is_an_output = Path(self._copy).is_relative_to(workdir)
         copy = os.path.relpath(self._copy, workdir) if self.is_an_output else self._copy
-        settings = {"kernel": kernel, "is_python": is_python, "output": copy}
+        is_wanted = self._copy != os.devnull
+        settings = {"kernel": kernel, "is_python": is_python, "output": is_wanted and copy}
         self._parcel = Parcel("notebook", settings, json.dumps(notebook).encode())
 
     async def attach(self, api: Api, request: RequestT) -> RequestT:

@@ -7,11 +7,12 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from itertools import islice
 from pathlib import PurePath
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict, Unpack
 
 from aliquot.client.destination import HUB_TOKENS
 from aliquot.client.home import host_id
 from aliquot.client.shorthands import parse_indexes, parse_moment
+from aliquot.model.errors import InvalidInput, quoted, suggestion
 from aliquot.model.requests import (
     MAX_ARRAY,
     ArrayRequest,
@@ -19,7 +20,7 @@ from aliquot.model.requests import (
     SessionRequest,
     is_reserved_variable,
 )
-from aliquot.model.validation import validated
+from aliquot.model.validation import Input, validated
 
 
 class HasId(Protocol):
@@ -58,6 +59,13 @@ class SizeOptions(TypedDict, total=False):
     time_limit: int | str | timedelta | None
 
 
+class CallerOptions(TypedDict, total=False):
+    """Stands for this process, whose folder and variables a session would otherwise inherit."""
+
+    folder: str | PurePath | None
+    variables: Mapping[str, str] | None
+
+
 class SessionOptions(SizeOptions, total=False):
     name: str | None
     environment: str | PurePath | None
@@ -70,6 +78,12 @@ class SessionOptions(SizeOptions, total=False):
     after: Parent | Sequence[Parent] | None
     start_at: datetime | timedelta | str | None
     idempotency_key: str | None
+    grace: int | str | timedelta | None
+    caller: CallerOptions | None
+
+
+class SubmitOptions(SessionOptions, total=False):
+    input: bytes | None
 
 
 class CallOptions(SessionOptions, total=False):
@@ -77,6 +91,11 @@ class CallOptions(SessionOptions, total=False):
 
 
 Arguments = Sequence[str | PurePath]
+
+
+class _Caller(Input):
+    folder: str | None = None
+    variables: dict[str, str] | None = None
 
 
 def _plain(value: object) -> object:
@@ -119,16 +138,30 @@ def _fields(command: object, options: Mapping[str, object]) -> dict[str, object]
         fields["after"] = [getattr(parent, "id", parent) for parent in parents]
     if (start := fields.get("start_at")) is not None:
         fields["start_at"] = parse_moment(start, datetime.now())
+    if (stand_in := fields.get("caller")) is not None:
+        own = validated(_Caller, _plain(stand_in), "caller")
+        fields["caller"] = caller(own.variables or {}, own.folder and absolute(own.folder))
     # With a key, a request whose answer was lost can be sent again safely.
     return {"idempotency_key": uuid.uuid4().hex} | given(fields)
 
 
-def caller(variables: Mapping[str, str], workdir: str | None = None) -> dict[str, Any]:
-    """This process's folder and variables, less those that no member may or can be given."""
+def check(command: Arguments | None = None, **options: Unpack[SessionOptions]) -> None:
+    """Raise `InvalidInput` for what any controller would refuse. It asks none."""
+    for name in sorted(options.keys() - SessionOptions.__optional_keys__):
+        hint = suggestion(name, SessionOptions.__optional_keys__)
+        raise InvalidInput(f"Unknown key {quoted(name)}. {hint}")
+    session_request(["true"] if command is None else command, options)
+
+
+def absolute(folder: str) -> str | None:
     try:
-        workdir = os.path.abspath(workdir or ".")
+        return os.path.abspath(folder)
     except FileNotFoundError:
-        workdir = None  # The current folder was deleted.
+        return None  # The current folder was deleted.
+
+
+def caller(variables: Mapping[str, str], workdir: str | None) -> dict[str, Any]:
+    """A folder and variables, less those that no member may or can be given."""
     passed = {
         name: value
         for name, value in variables.items()

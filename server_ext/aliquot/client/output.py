@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import TypeVar
 
 from aliquot.client.api import Api
 from aliquot.model.frames import Output, Stream
 from aliquot.model.views import SessionView
 
-_LONGEST_LINE = 1 << 16
+T = TypeVar("T")
+
+LONGEST_LINE = 1 << 16
 
 
 async def of_attempt(
@@ -29,7 +32,7 @@ async def of_attempt(
     ]
     if len(hosts) > 1:
         sources = [_labelled(source, host) for source, host in zip(sources, hosts, strict=True)]
-    for source in [_merged(sources)] if follow and len(hosts) > 1 else sources:
+    for source in [merged(sources)] if follow and len(hosts) > 1 else sources:
         async with aclosing(source):
             async for piece in source:
                 yield piece
@@ -43,7 +46,7 @@ async def _labelled(
     async with aclosing(source):
         async for piece in source:
             *lines, rest = (unfinished[piece.stream] + piece.data).split(b"\n")
-            if len(rest) > _LONGEST_LINE:
+            if len(rest) > LONGEST_LINE:
                 lines, rest = [*lines, rest], b""
             unfinished[piece.stream] = rest
             if lines:
@@ -53,7 +56,7 @@ async def _labelled(
             yield replace(piece, stream=stream, data=label + rest + b"\n")
 
 
-async def _merged(sources: list[AsyncGenerator[Output, None]]) -> AsyncGenerator[Output, None]:
+async def merged(sources: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
     reading = {asyncio.ensure_future(anext(source, None)): source for source in sources}
     try:
         while reading:

@@ -186,7 +186,7 @@ async def admit(
     )
     secrets = Secrets(
         variables=request.secrets,
-        inherited=caller.variables if caller and not size.image else None,
+        inherited=(caller.variables or None) if caller and not size.image else None,
         connection=request.kernel.connection if request.kernel else {},
     )
     await _check_with_engines(spec, secrets, inventory)

@@ -1,4 +1,4 @@
-"""A kernel or an interactive session lives while a client holds it, and for a grace after."""
+"""A kernel, or a session with a grace, lives while a client holds it and for that long after."""
 
 import asyncio
 from collections import Counter

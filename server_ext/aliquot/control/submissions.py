@@ -130,14 +130,11 @@ class Submissions:
     def _earlier(
         self, principal: Principal, key: str, specs: list[SessionSpec]
     ) -> list[SessionRecord]:
-        store = self._sessions.store
-        if (first := store.by_idempotency_key(principal.name, key)) is None:
-            return []
-        records = store.in_array(first.spec.array.id) if first.spec.array else [first]
+        records = self._sessions.store.by_idempotency_key(principal.name, key)
         essence = operator.attrgetter("command", "resources", "layout")
-        if [essence(record.spec) for record in records] != list(map(essence, specs)):
+        if records and [essence(each.spec) for each in records] != list(map(essence, specs)):
             raise Conflict(
-                f"The idempotency key {quoted(key)} was used for {first.id}, which has another "
-                "command or size. Use a new key."
+                f"The idempotency key {quoted(key)} was used for {records[0].id}, which has "
+                "another command or size. Use a new key."
             )
         return records

@@ -61,9 +61,10 @@ class Store:
     def get(self, session_id: str) -> SessionRecord | None:
         return next(iter(self._select(_sessions.id == session_id)), None)
 
-    def by_idempotency_key(self, owner: str, key: str) -> SessionRecord | None:
+    def by_idempotency_key(self, owner: str, key: str) -> list[SessionRecord]:
+        """A session, or an array's, of which only the first has the key."""
         found = self._select((_sessions.owner == owner) & (_sessions.idempotency_key == key))
-        return next(iter(found), None)
+        return self.in_array(found[0].spec.array.id) if found and found[0].spec.array else found
 
     def latest_named(self, name: str, owner: str | None) -> SessionRecord | None:
         return next(iter(self._select((_sessions.name == name) & _of(owner), limit=1)), None)

@@ -248,7 +248,7 @@ class SessionRequest(Demand):
     input: BundleId | None = None
     """A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`."""
     grace: Seconds | None = None
-    """Stop an interactive session this long after the last client has ceased to hold it."""
+    """Stop the session this long after the last client has ceased to hold it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -283,8 +283,8 @@ class SessionRequest(Demand):
     def _fits_its_kind(self) -> Self:
         if (self.kind is Kind.KERNEL) != (self.kernel is not None):
             raise ValueError("`kernel` is required for the kind `kernel`, and for no other.")
-        if self.grace and self.kind is not Kind.INTERACTIVE:
-            raise ValueError("grace: this is only for the kind `interactive`.")
+        if self.grace and self.kernel:
+            raise ValueError("grace: a kernel's goes into `kernel`.")
         if self.kind is not Kind.BATCH and self.retries:
             raise ValueError("retries: its client restarts such a session itself. Leave this out.")
         if self.kind is Kind.INTERACTIVE and self.preemptible:

@@ -86,7 +86,7 @@ class Run:
             cell.update(outputs=[], execution_count=None)
         notebook["metadata"].pop("widgets", None)
         self._copies = [os.environ["ALIQUOT_RESULT"]]
-        if os.environ["PET_NODE_RANK"] == "0":
+        if settings["output"] and os.environ["PET_NODE_RANK"] == "0":
             name = settings["output"].replace("{id}", os.environ["ALIQUOT_SESSION_ID"])
             self._copies.append(os.path.abspath(name))
 

@@ -27,5 +27,4 @@ async def ask(
     """It waits as long as the store takes."""
     if isinstance(body, Input):
         body = json.dumps(body.model_dump(exclude_unset=True)).encode()
-    target = target_of(route, query)
-    return connection.checked(await connection.send(method, target, body, is_slow=True))
+    return await connection.call(method, target_of(route, query), body, is_slow=True)

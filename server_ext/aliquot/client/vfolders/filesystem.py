@@ -56,10 +56,16 @@ class VfolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
     cachable = False
 
     def __init__(
-        self, controller_url: str | None = None, token: str | None = None, **options: Any
+        self,
+        controller_url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | None = None,
+        patience: float = 0,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._places = Places(controller_url, token)
+        self._places = Places(controller_url, token, ca_file, patience)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:

@@ -91,8 +91,14 @@ def _connection(destination: Destination, _pid: int) -> Connection:
 
 
 class Places:
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._arguments = url, token
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: str | None = None,
+        patience: float = 0,
+    ) -> None:
+        self._arguments = url, token, ca_file, patience
         self._destination: Destination | None = None
         is_here = url is None and token is None and FOLDER_VARIABLE in os.environ
         mounts = json.loads(os.environ.get(MOUNTS_VARIABLE, "[]")) if is_here else []

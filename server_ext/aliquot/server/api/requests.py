@@ -16,6 +16,7 @@ from aliquot.control.views import history_view
 from aliquot.db.records import SessionRecord
 from aliquot.model import views
 from aliquot.model.errors import Conflict, NotFound, quoted
+from aliquot.model.fields import Name
 from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import (
@@ -43,6 +44,8 @@ class ListQuery(Input):
     """How many of the last ended sessions."""
     array: str | None = None
     """Instead: all the sessions of this array, ended or not."""
+    idempotency_key: Name | None = None
+    """Instead: what the caller has submitted with this key, ended or not."""
 
 
 class LogQuery(Input):
@@ -144,10 +147,12 @@ async def preview(call: Call, body: PreviewRequest) -> views.Preview:
 async def sessions(call: Call, query: ListQuery) -> list[views.SessionView]:
     """List the caller's sessions in order of arrival."""
     known, whose = call.controller.sessions, None if query.everyone else call.principal.name
-    if query.array is None:
-        records = known.listed(whose, query.all * query.limit, whose)
-    else:
+    if query.idempotency_key is not None:
+        records = known.store.by_idempotency_key(call.principal.name, query.idempotency_key)
+    elif query.array is not None:
         records = known.store.in_array(query.array)
+    else:
+        records = known.listed(whose, query.all * query.limit, whose)
     return [call.view(record) for record in records]
 
 
