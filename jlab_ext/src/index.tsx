@@ -21,7 +21,7 @@ import { addKernelCommands } from './kernelCommands';
 import { announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
 import { addLoginCommands } from './loginCommands';
 import { addNodeCommands } from './nodeCommands';
-import { addSessionCommands } from './sessionCommands';
+import { addSessionCommands, openLinkedSession } from './sessionCommands';
 import { Store } from './store';
 import { addVfolderBrowser } from './vfolders/browser';
 import { addVfolderCommands } from './vfolders/commands';
@@ -62,6 +62,7 @@ function activate(
 
   addKernelCommands(context, notebooks, browser);
   addSessionCommands(context, app.shell, restorer);
+  void openLinkedSession(context, app.restored);
   addJobCommands(context, browser);
   addNodeCommands(context);
   addLoginCommands(context);

@@ -1,5 +1,12 @@
 import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
-import { InputDialog, MainAreaWidget, showErrorMessage, WidgetTracker } from '@jupyterlab/apputils';
+import {
+  Dialog,
+  InputDialog,
+  MainAreaWidget,
+  showDialog,
+  showErrorMessage,
+  WidgetTracker
+} from '@jupyterlab/apputils';
 import { listIcon, ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
@@ -7,8 +14,10 @@ import { messageOf, Session } from './api/client';
 import { LogView } from './components/LogView';
 import { CommandIds, Context, documentOf } from './context';
 import { confirm } from './dialogs';
-import { titleOf } from './format';
+import { statusOf, titleOf } from './format';
 import { mayStop } from './store';
+
+const LINK_PARAMETER = 'aliquot-session';
 
 /** The commands on a session. From the palette, which gives no id, each asks which session. */
 export function addSessionCommands(
@@ -83,6 +92,30 @@ export function addSessionCommands(
     args: widget => ({ id: widget.id.slice(logPrefix.length), title: widget.title.label }),
     name: widget => widget.id
   });
+}
+
+/** A link such as `lab?aliquot-session=ID` opens that session. */
+export async function openLinkedSession(context: Context, restored: Promise<void>): Promise<void> {
+  const reference = new URLSearchParams(window.location.search).get(LINK_PARAMETER);
+  if (!reference) {
+    return;
+  }
+  await restored;
+  const address = new URL(window.location.href);
+  address.searchParams.delete(LINK_PARAMETER);
+  window.history.replaceState(window.history.state, '', address);
+  await context.commands.execute(CommandIds.showSidebar);
+  try {
+    const session = await context.store.api.session(reference);
+    if (session.outline) {
+      const whose = `${session.name} is ${session.owner}'s, who alone can read its output.`;
+      await showDialog({ title: statusOf(session), body: whose, buttons: [Dialog.okButton()] });
+    } else {
+      await context.commands.execute(CommandIds.logs, { id: session.id, title: session.name });
+    }
+  } catch (error) {
+    await showErrorMessage('Cannot Open the Session', messageOf(error));
+  }
 }
 
 async function stop(context: Context, session: Session): Promise<void> {

@@ -3,11 +3,15 @@
 A host's cgroups are below ours, which takes cgroup v1. Killing its first process ends all it ran.
 """
 
+import ctypes
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,6 +20,7 @@ import psutil
 from tests.support.waiting import eventually
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+SWITCH = "10.77.0.254"
 
 _JOIN = 'while read -r group; do echo $$ >"$group/cgroup.procs"; done <"$0"; exec "$@"'
 
@@ -43,7 +48,7 @@ class Lab:
         with self._undo as undo:
             self._namespace(self.name)
             self.switch("link", "add", "switch", "type", "bridge")
-            self.switch("address", "add", "10.77.0.254/24", "dev", "switch")
+            self.switch("address", "add", f"{SWITCH}/24", "dev", "switch")
             self.switch("link", "set", "switch", "up")
             self._set_up_ssh()
             self._undo = undo.pop_all()
@@ -74,6 +79,19 @@ class Lab:
         ssh = f"nsenter --net=/run/netns/{self.name} {shutil.which('ssh', path=PATH)}"
         wrapper.write_text(f'#!/bin/sh\nexec {ssh} -F {self.ssh_config} "$@"\n')
         wrapper.chmod(0o755)
+
+    def expose(self, port):
+        """Let the hosts reach a server of this machine's loopback. Returns the address to use."""
+
+        def listen():
+            with open(f"/run/netns/{self.name}") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0  # For this thread.
+            return socket.create_server((SWITCH, port))
+
+        with ThreadPoolExecutor(1) as thread:
+            listener = self._undo.enter_context(thread.submit(listen).result())
+        threading.Thread(target=_relay, args=(listener, port), daemon=True).start()
+        return f"{SWITCH}:{port}"
 
     def path_before(self, path):
         return f"{self.folder}/bin:{path}"
@@ -151,6 +169,21 @@ class Host:
         self.lab.switch(
             "link", "set", self.name, *["master", "switch"] * is_connected or ["nomaster"]
         )
+
+
+def _relay(listener, port):
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    with suppress(OSError):
+        while outer := listener.accept()[0]:
+            with suppress(ConnectionRefusedError):
+                inner = socket.create_connection(("127.0.0.1", port))
+                for ends in ((outer, inner), (inner, outer)):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
 
 
 def _new_cgroups(name, undo):

@@ -86,6 +86,10 @@ export class Api {
     return (await this.request<{ message: string }>(`${JOBS}/${id}/outputs`, {})).message;
   }
 
+  session(id: string): Promise<Session> {
+    return this.request(`${API}/sessions/${encodeURIComponent(id)}`);
+  }
+
   stop(id: string): Promise<Session> {
     return this.request(`${API}/sessions/${id}/stop`, {});
   }

@@ -1,17 +1,27 @@
 import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { Api } from '../api/client';
+import { Api, Session } from '../api/client';
 import { plainText, statusOf } from '../format';
 import { Store, useCluster } from '../store';
 import { Message } from './Message';
+import { Origin } from './Origin';
 
 const SHOWN_CHARACTERS = 256 * 1024;
 const HEADER_BYTES = 9;
 const REDRAW_MS = 100;
 
 export function LogView({ store, id }: { store: Store; id: string }): JSX.Element {
-  const session = useCluster(store).sessions.find(each => each.id === id);
+  const listed = useCluster(store).sessions.find(each => each.id === id);
+  const [fetched, setFetched] = React.useState<Session>();
+  const isListed = listed !== undefined;
+  React.useEffect(() => {
+    // The store has only the last few that ended.
+    if (!isListed) {
+      store.api.session(id).then(setFetched, () => undefined);
+    }
+  }, [store, id, isListed]);
+  const session = listed ?? fetched;
   const [member, setMember] = React.useState('');
   const hosts = session?.requested.hosts ?? [];
   return (
@@ -20,6 +30,7 @@ export function LogView({ store, id }: { store: Store; id: string }): JSX.Elemen
         {session && <strong>{statusOf(session)}. </strong>}
         <Message text={session?.message?.split('\n')[0] ?? ''} /> Up to 256 KiB is shown here;{' '}
         <code>aliquot logs {id}</code> prints all of it.
+        {session && <Origin session={session} />}
       </p>
       {hosts.length > 1 && (
         <label className="aq-Log-header aq-Log-member">

@@ -22,6 +22,7 @@ import {
 import { hasEnded, lastEndedFirst, mayStop, Store, usageOf, useMeasurements } from '../store';
 import { ActionButton } from './ActionButton';
 import { Message } from './Message';
+import { Origin } from './Origin';
 
 const ENDED_SHOWN = 5;
 const WAITING_SHOWN = 10;
@@ -119,6 +120,7 @@ function SessionRow({ context, session }: { context: Context; session: Session }
           .filter(Boolean)
           .map(part => ` · ${part}`)}
       </span>
+      <Origin session={session} />
       {holdsGrant && <RealUse store={context.store} session={session} />}
       {session.message && (
         <span className="aq-Session-message" title={session.message}>
