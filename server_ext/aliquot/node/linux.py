@@ -12,6 +12,8 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261}
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}
+_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "riscv64": 279, "ppc64le": 360}
+_MFD_CLOEXEC = 1
 _MPOL_PREFERRED, _MPOL_INTERLEAVE, _MPOL_PREFERRED_MANY = 1, 3, 5
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 0x20, 0x1000, 0x4000, 0x80000
@@ -26,6 +28,14 @@ def _checked(result: int) -> None:
 
 def _prctl(option: int, value: int) -> None:
     _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def file_in_memory(name: str) -> int:
+    """Conda's Python is built without `os.memfd_create`."""
+    number = ctypes.c_long(_MEMFD_CREATE[os.uname().machine])
+    descriptor: int = _libc.syscall(number, name.encode(), ctypes.c_long(_MFD_CLOEXEC))
+    _checked(min(descriptor, 0))
+    return descriptor
 
 
 def adopt_orphans() -> None:

@@ -17,6 +17,7 @@ from aliquot.engines.process.ports import LOOPBACK
 from aliquot.engines.protocol import Cause, Ending, EngineError, MemberRef, MemberStatus, Prepared
 from aliquot.model.resources import Limit
 from aliquot.node import status_file
+from aliquot.node.linux import file_in_memory
 
 _SUPERVISOR_VARIABLES = ("LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
@@ -66,7 +67,7 @@ class MemberFolder:
         with (
             socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
             short_path(self._socket) as address,
-            open(os.memfd_create("aliquot-job"), "w+b") as job_file,
+            open(file_in_memory("aliquot-job"), "w+b") as job_file,
             self._errors.open("wb") as errors,
         ):
             listener.bind(address)

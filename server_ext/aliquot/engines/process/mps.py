@@ -16,6 +16,7 @@ from pathlib import Path
 from aliquot.client.home import private_folder
 from aliquot.engines.protocol import EngineError
 from aliquot.model.resources import Share
+from aliquot.node.linux import file_in_memory
 
 PIPES = "CUDA_MPS_PIPE_DIRECTORY"
 _PERCENTAGE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
@@ -75,7 +76,7 @@ def _control(folder: Path, command: Sequence[str], text: str, devices: str = "")
     }
     variables.pop(_PERCENTAGE, None)
     # A file and not a pipe, which the daemon would keep open.
-    with open(os.memfd_create("aliquot-mps"), "w+", errors="replace") as output:
+    with open(file_in_memory("aliquot-mps"), "w+", errors="replace") as output:
         try:
             code = subprocess.run(
                 command,
