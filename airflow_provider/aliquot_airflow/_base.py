@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
-from airflow.sdk import BaseOperator, Context, conf
+from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+from airflow.sdk import BaseOperator, Context, conf, timezone
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowRuntimeError,
@@ -19,6 +20,7 @@ from airflow.sdk.exceptions import (
     TaskDeferralTimeout,
 )
 from airflow.sdk.log import mask_secret
+from airflow.triggers.base import BaseTrigger
 
 import aliquot
 from aliquot_airflow import _checking, _tasks
@@ -37,13 +39,13 @@ SESSION_FIELDS = (
 )
 """Each is the session's option of that name, less `session_` where Airflow has taken the name."""
 
+_SET_BY_AIRFLOW = {"is_setup", "is_teardown", "on_failure_fail_dagrun"}
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR"),
     *("LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"),
 )
 """The rest of a worker's variables may hold Airflow's own credentials."""
-_GRACE_OF_LAST_TRY = timedelta(minutes=15)
-_GRACE = timedelta(days=1)
+_DEFERRED_QUOTA_PAUSE = timedelta(minutes=1)
 
 
 class _Terminated(Exception):
@@ -94,7 +96,7 @@ class SessionOperator(BaseOperator):
         deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
         **kwargs: Any,
     ) -> None:
-        self.refuse_unknown(kwargs)
+        self._refuse_unknown(kwargs)
         super().__init__(**kwargs)
         self.conn_id = conn_id
         self.gpu, self.gpu_memory, self.gpu_model = gpu, gpu_memory, gpu_model
@@ -109,26 +111,39 @@ class SessionOperator(BaseOperator):
         self.time_limit, self.session_retries = time_limit, session_retries
         self.after, self.start_at, self.grace = after, start_at, grace
         self.get_logs, self.deferrable = get_logs, deferrable
-        self.skip_on_exit_code = skip_on_exit_code
+        codes: Any = skip_on_exit_code
+        self.skip_on_exit_code = [codes] if isinstance(codes, int) else list(codes or ())
+        if not all(isinstance(each, int) for each in self.skip_on_exit_code):
+            raise TypeError(
+                f"Task {self.task_id!r}: skip_on_exit_code must be a number, or several."
+            )
         self._is_attending = False
 
     @classmethod
-    def refuse_unknown(cls, arguments: Mapping[str, object]) -> None:
+    def _refuse_unknown(cls, arguments: Mapping[str, object]) -> None:
         """As Airflow would, but with the field that was meant."""
         known = {
             name
             for each in cls.__mro__
             for name in inspect.signature(vars(each).get("__init__", object.__init__)).parameters
         }
-        for name in sorted(arguments.keys() - known):
+        for name in sorted(arguments.keys() - known - _SET_BY_AIRFLOW):
             if not name.startswith("_airflow"):
                 hint = "".join(f" Did you mean {n!r}?" for n in get_close_matches(name, known, 1))
                 raise TypeError(f"Task {arguments.get('task_id')!r}: no field {name!r}.{hint}")
 
+    @classmethod
+    def check_mapped_session(cls, task: Any) -> None:
+        """For the policy. Airflow builds no operator for a mapped task until that runs."""
+        cls._refuse_unknown(task.partial_kwargs | {"task_id": task.task_id})
+        if isinstance(mapped := task.expand_input.value, dict):  # Or any field may yet be given.
+            fields = task.partial_kwargs | dict.fromkeys(mapped, "{{ later }}")
+            _checking.check(task.task_id, _options_in(fields))
+
     def _check(self, **more: object) -> None:
         """A mapped task is built in its worker, where a refusal of the submission says more."""
         if not getattr(self, "_BaseOperator__from_mapped", False):
-            _checking.check(self.task_id, options_in(vars(self)) | more)
+            _checking.check(self.task_id, _options_in(vars(self)) | more)
 
     @cached_property
     def hook(self) -> AliquotHook:
@@ -154,29 +169,42 @@ class SessionOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         self._mask_secrets()
-        began, ticket = time.monotonic(), Ticket(context, self.hook.get_conn())
+        ticket = Ticket(context, self.hook.get_conn())
         with self._attending(context, ticket):
-            session, is_new = ticket.attach_or(lambda key: self._submitted(context, key))
-            link = self.hook.link_to(session.id)
-            self.log.info(
-                "%s session %s: %s",
-                "Submitted" if is_new else "Attached again to",
-                session.id,
-                link,
-            )
-            context["ti"].xcom_push("session_id", session.id)
-            context["ti"].xcom_push(SessionLink.xcom_key, link)
-            if not self.deferrable:
+            while not (session := self._session(context, ticket)) and not self.deferrable:
+                time.sleep(_tasks.QUOTA_PAUSE)
+            if session and not self.deferrable:
                 for line in session.follow():
                     _tasks.log_line(self.log, *line, self.get_logs)
                 return self._conclude(session)
-        # Airflow does not apply a task's timeout to its trigger.
-        spent = timedelta(seconds=time.monotonic() - began)
-        return self.defer(
-            trigger=AliquotSessionTrigger(session.id, self.conn_id, self.get_logs),
-            method_name="execute_complete",
-            timeout=self.execution_timeout and self.execution_timeout - spent,
-        )
+        if not session:
+            self._defer(context, TimeDeltaTrigger(_DEFERRED_QUOTA_PAUSE), "execute_again")
+        trigger = AliquotSessionTrigger(session.id, self.conn_id, self.get_logs)
+        return self._defer(context, trigger, "execute_complete")
+
+    def _session(self, context: Context, ticket: Ticket) -> aliquot.Session | None:
+        """None while a quota allows no more in the queue."""
+        try:
+            session, is_new = ticket.attach_or(lambda key: self._submitted(context, key))
+        except aliquot.Conflict as error:
+            if error.code != "quota":
+                raise
+            self.log.info("Waiting to submit. %s", error.message)
+            return None
+        link, verb = self.hook.link_to(session.id), "Submitted" if is_new else "Attached again to"
+        self.log.info("%s session %s: %s", verb, session.id, link)
+        context["ti"].xcom_push("session_id", session.id)
+        context["ti"].xcom_push(SessionLink.xcom_key, link)
+        return session
+
+    def _defer(self, context: Context, trigger: BaseTrigger, method: str) -> NoReturn:
+        """Airflow does not apply a task's timeout to its trigger."""
+        spent = timezone.utcnow() - context["ti"].start_date
+        timeout = self.execution_timeout and self.execution_timeout - spent
+        self.defer(trigger=trigger, method_name=method, timeout=timeout)
+
+    def execute_again(self, context: Context, event: object) -> Any:
+        return self.execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         self._mask_secrets()
@@ -226,11 +254,10 @@ class SessionOperator(BaseOperator):
             session.stop(wait=False)
 
     def _submitted(self, context: Context, key: str) -> aliquot.Session:
-        options = _tasks.describing(context["ti"], _as_plain(options_in(vars(self))))
-        will_return = self.deferrable or _has_more_tries(context)
+        options = _tasks.describing(context["ti"], _as_plain(_options_in(vars(self))))
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         options |= {
-            "grace": self.grace or (_GRACE if will_return else _GRACE_OF_LAST_TRY),
+            "grace": options["grace"] or self._longest_absence(context),
             "caller": {"folder": self._folder, "variables": variables},
             "idempotency_key": key,
         }
@@ -241,18 +268,27 @@ class SessionOperator(BaseOperator):
                 raise AirflowFailException(f"Aliquot refuses it: {error.message}") from None
             raise
 
+    def _longest_absence(self, context: Context) -> timedelta:
+        """After which a triggerer or a retry is not expected any more."""
+        if self.deferrable:
+            return timedelta(days=1)
+        if not _has_more_tries(context):
+            return timedelta(minutes=15)
+        delay: Any = self.retry_delay
+        if self.retry_exponential_backoff:
+            delay = self.max_retry_delay or timedelta(days=1)
+        return timedelta(hours=1, seconds=round(delay.total_seconds()))
+
     def _conclude(self, session: aliquot.Session) -> Any:
         if session.state == "succeeded":
             self.log.info("Session %s succeeded.", session.id)
             return self._value_of(session)
-        codes = self.skip_on_exit_code
-        is_skipping = session.exit_code in ([codes] if isinstance(codes, int) else codes or ())
-        if session.reason == "exit-code" and is_skipping:
+        if session.reason == "exit-code" and session.exit_code in self.skip_on_exit_code:
             raise AirflowSkipException(f"Its session exited with code {session.exit_code}.")
         raise self._failure_of(session)
 
 
-def options_in(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _options_in(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix("session_"): fields.get(name) for name in SESSION_FIELDS}
 
 

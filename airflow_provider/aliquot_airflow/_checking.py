@@ -23,6 +23,11 @@ def check(task_id: str, options: Mapping[str, Any]) -> None:
         raise aliquot.InvalidInput(f"Task {task_id!r}: {error.message}") from None
 
 
+def require(task_id: str, name: str, value: object, kind: type, words: str) -> None:
+    if not (value is None or isinstance(value, kind) or _has_template(value)):
+        raise aliquot.InvalidInput(f"Task {task_id!r}: {name} must be {words}.")
+
+
 def _known(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _option(name, value) for name, value in options.items()}
 

@@ -1,162 +1,161 @@
-"""Sending a function of a DAG's file to a member, as source.
+"""Sending a function of a DAG's file to a member.
 
 The member cannot import that file, which needs Airflow. Nor can it run this Python's byte code,
-since an image seldom has the same version. So the function goes as text, with whatever else of the
-file it uses; modules go by name, and other values are pickled.
+since an image seldom has the same version. So this pickles functions and classes as their file's
+text and their place in it, and the member compiles them again.
 """
-
-import __future__
 
 import ast
 import dis
 import inspect
-import os
+import io
+import linecache
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
+from functools import cache, reduce
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
+
 import aliquot
+from aliquot_airflow import _rebuilding
 from aliquot_airflow._values import as_plain
 
-_RUN = "exec(loader) or names[function](*arguments, **keywords)"
-_LOADER = """
-import linecache, sys
-linecache.cache[file] = len(source), None, source.splitlines(True), file
-names = vars(sys.modules["__main__"])
-names.update(values)
-exec(compile(source, file, "exec"), names)
-"""
-_HEADER = "from __future__ import annotations"
-"""Annotations often name what only Airflow's side has."""
+_RUN = "exec(compile(loader, '<loader>', 'exec'), names) or names['run'](payload)"
+_ATTRIBUTES = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
+"""Not annotations, which often name what only Airflow's side has."""
+_DAG_MODULE = "unusual_prefix_"
+_Cached = type(cache(int))
 
 
 def call_of(
     function: Callable[..., object], arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[Callable[..., object], str, dict[str, object]]:
     """A built-in function, and arguments for it that amount to this call."""
-    plain = inspect.unwrap(function)
-    if not isinstance(plain, FunctionType):
-        raise aliquot.InvalidInput(f"{function!r} must be defined with `def` to be sent.")
-    module = _Module(plain)
-    module.define(function)
-    scope: dict[str, object] = {
-        "loader": _LOADER,
-        "file": f"<{plain.__name__} of {os.path.basename(plain.__code__.co_filename)}>",
-        "source": "\n\n".join([_HEADER, *module.sources]) + "\n",
-        "values": module.values,
-        "submodules": module.submodules,
-        "function": plain.__code__.co_name,
-        "arguments": arguments,
-        "keywords": keywords,
-    }
-    return eval, _RUN, scope
-
-
-class _Module:
-    """The part of a file that a function needs, each definition after those that it uses."""
-
-    def __init__(self, function: FunctionType) -> None:
-        self._globals = function.__globals__
-        try:
-            self._tree = ast.parse("".join(inspect.findsource(function)[0]))
-        except OSError:
-            raise aliquot.InvalidInput(f"The source of {function.__name__} is not found.") from None
-        self._seen: set[int] = set()
-        self.sources: list[str] = []
-        self.values: dict[str, object] = {}
-        self.submodules: list[ModuleType] = []
-
-    def define(self, thing: Any) -> str:
-        node, around = self._class(thing) if inspect.isclass(thing) else self._function(thing)
-        if id(thing) not in self._seen:
-            self._seen.add(id(thing))
-            source, aliases = ast.unparse(node), []
-            flags = __future__.annotations.compiler_flag
-            codes = list(_within(compile(source, node.name, "exec", flags, dont_inherit=True)))
-            for name in filter(around.__contains__, _globals_of(codes)):
-                if name != node.name and (defined := self._take(name, around[name], codes)) != name:
-                    aliases.append(f"{name} = {defined}")
-            self.sources += [*aliases, source]
-        return node.name
-
-    def _take(self, name: str, value: Any, codes: list[CodeType]) -> str:
-        """Returns the name under which the member will have it."""
-        plain = (
-            value if inspect.isclass(value) else inspect.unwrap(value) if callable(value) else None
-        )
-        is_ours = getattr(plain, "__module__", None) == self._globals.get("__name__")
-        is_definition = inspect.isclass(plain) or inspect.isfunction(plain)
-        if is_ours and is_definition:
-            return self.define(getattr(value, "function", value))  # A task stands for its function.
-        self.values[name] = as_plain(value)
-        if isinstance(value, ModuleType):  # `import xml.dom` binds only `xml`.
-            words, prefix = {each for code in codes for each in code.co_names}, f"{value.__name__}."
-            self.submodules += [
-                module
-                for path, module in list(sys.modules.items())
-                if path.startswith(prefix) and words.issuperset(path[len(prefix) :].split("."))
-            ]
-        return name
-
-    def _function(
-        self, function: Any
-    ) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef, dict[str, Any]]:
-        plain, depth = function, 0
-        while hasattr(plain, "__wrapped__"):
-            plain, depth = plain.__wrapped__, depth + 1
-        code = plain.__code__
-        for found in ast.walk(self._tree):
-            if isinstance(found, ast.FunctionDef | ast.AsyncFunctionDef):
-                first = min(each.lineno for each in [found, *found.decorator_list])
-                if (found.name, first) == (code.co_name, code.co_firstlineno):
-                    break
-        else:
-            raise aliquot.InvalidInput(
-                f"{plain.__qualname__} must be defined with `def` to be sent."
-            )
-        node: Any = ast.parse(ast.unparse(found)).body[0]
-        # The others are Airflow's, which are applied last.
-        node.decorator_list = (
-            node.decorator_list[len(node.decorator_list) - depth :] if depth else []
-        )
-
-        around = dict(self._globals)
-        for name, cell in zip(code.co_freevars, plain.__closure__ or (), strict=True):
-            with suppress(ValueError):  # It is never assigned.
-                around[name] = cell.cell_contents
-
-        def kept(name: str, value: object) -> ast.expr:
-            """A default's expression may use names that are gone."""
-            around[key := f"_{node.name}_{name}"] = value
-            return ast.Name(key)
-
-        node.args.defaults = [kept(str(n), each) for n, each in enumerate(plain.__defaults__ or ())]
-        named = plain.__kwdefaults__ or {}
-        node.args.kw_defaults = [
-            kept(each.arg, named[each.arg]) if each.arg in named else None
-            for each in node.args.kwonlyargs
-        ]
-        return node, around
-
-    def _class(self, kind: type) -> tuple[ast.ClassDef, dict[str, Any]]:
-        for node in self._tree.body:
-            if isinstance(node, ast.ClassDef) and node.name == kind.__qualname__:
-                return node, self._globals
+    file = io.BytesIO()
+    try:
+        _Pickler(file, getattr(function, "__module__", "")).dump((function, arguments, keywords))
+    except aliquot.InvalidInput:
+        raise
+    except Exception as error:
         raise aliquot.InvalidInput(
-            f"Define the class {kind.__name__} in the task's function, or at the top of its file."
-        )
+            f"Something that the function uses cannot be sent: {error}. Make it inside instead."
+        ) from None
+    return (
+        eval,
+        _RUN,
+        {"loader": inspect.getsource(_rebuilding), "names": {}, "payload": file.getvalue()},
+    )
 
 
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _within(constant)
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, home: str) -> None:
+        """`home` is the module that has the task, and so imports Airflow."""
+        super().__init__(file, protocol=5)
+        self._home = home
+        self._files: dict[str, _rebuilding.File] = {}
+
+    def _stays_here(self, module: object) -> bool:
+        return module in (self._home, "__main__") or str(module).startswith(_DAG_MODULE)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType) and self._stays_here(value.__name__):
+            return _rebuilding.empty_module, (value.__name__, value.__file__)
+        if isinstance(value, CellType):  # Its content comes with its function, which it may be.
+            return _rebuilding.empty_cell, ()
+        if isinstance(value, FunctionType) and not self._can_be_imported(value):
+            return self._function(value)
+        if isinstance(value, type) and not self._can_be_imported(value):
+            if self._stays_here(value.__module__):
+                return self._class(value)
+        elif isinstance(value, _Cached) and not self._can_be_imported(value):
+            return _rebuilding.cached, (value.__wrapped__, value.cache_parameters())
+        elif hasattr(type(value), "_airflow_is_task_decorator"):
+            return _rebuilding.same, (value.function,)
+        return super().reducer_override(value)
+
+    def _can_be_imported(self, value: Any) -> bool:
+        with suppress(AttributeError, KeyError):
+            found = reduce(getattr, value.__qualname__.split("."), sys.modules[value.__module__])
+            return found is value and not self._stays_here(value.__module__)
+        return False
+
+    def _file(self, path: str, what: str) -> _rebuilding.File:
+        if not (lines := linecache.getlines(path)):
+            raise aliquot.InvalidInput(f"{what} cannot be sent, since no file has its source.")
+        return self._files.setdefault(path, (path, "".join(lines)))
+
+    def _function(self, function: FunctionType) -> Any:
+        code, module = function.__code__, sys.modules[function.__globals__["__name__"]]
+        file = self._file(code.co_filename, function.__qualname__)
+        place = code.co_name, code.co_firstlineno
+        found = _rebuilding.candidates(file, *place)  # One line may have several lambdas.
+        number = found.index(code) if len(found) > 1 else 0
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        contents = []
+        for cell in cells.values():
+            with suppress(ValueError):  # It is never assigned.
+                contents.append((cell, as_plain(cell.cell_contents)))
+        codes = list(_rebuilding.within(code))
+        used = _used(module, _loaded(codes)) if self._stays_here(module.__name__) else {}
+        attributes = vars(function) | {name: getattr(function, name) for name in _ATTRIBUTES}
+        modules = [*used.values(), *(value for _, value in contents)]
+        state = used, contents, as_plain(attributes), _submodules(modules, codes)
+        arguments = module, file, *place, number, cells
+        return _rebuilding.function, arguments, state, None, None, _rebuilding.complete_function
+
+    def _class(self, kind: type) -> Any:
+        """It is made by its own statement: first what that needs, and later what its methods do."""
+        module, name = sys.modules[kind.__module__], kind.__qualname__
+        if "." in name and "<locals>" not in name:
+            outer, _, inner = name.rpartition(".")
+            return getattr, (reduce(getattr, outer.split("."), module), inner)
+        file = self._file(str(module.__file__), name)
+        makers = [(n, each) for n, each in enumerate(ast.parse(file[1]).body) if _makes(each, name)]
+        if not makers:
+            raise aliquot.InvalidInput(
+                f"Define the class {kind.__name__} in the function, or at the top of its file."
+            )
+        position, node = makers[-1]
+        codes = list(_rebuilding.within(_rebuilding.statement(file, position)))
+        early = _loaded(each for each in codes if not _is_a_def(each))
+        for each in ast.walk(node):  # A dataclass looks up `ClassVar`, even in a string.
+            if isinstance(each, ast.AnnAssign):
+                early |= {n.id for n in ast.walk(each.annotation) if isinstance(n, ast.Name)}
+        arguments = module, file, position, name, _used(module, early - {name})
+        used = _used(module, _loaded(codes))
+        state = used, _submodules(used.values(), codes)
+        return _rebuilding.kind, arguments, state, None, None, _rebuilding.complete_kind
 
 
-def _globals_of(codes: list[CodeType]) -> list[str]:
+def _makes(node: ast.stmt, name: str) -> bool:
+    if isinstance(node, ast.Assign):  # As with `namedtuple`.
+        return any(isinstance(each, ast.Name) and each.id == name for each in node.targets)
+    return isinstance(node, ast.ClassDef) and node.name == name
+
+
+def _is_a_def(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_name.startswith("<")
+
+
+def _loaded(codes: Iterable[CodeType]) -> set[str]:
     steps = (step for code in codes for step in dis.get_instructions(code))
-    names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return sorted(names - {"__name__"})
+    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+
+
+def _used(module: ModuleType, names: set[str]) -> dict[str, object]:
+    return {name: as_plain(vars(module)[name]) for name in sorted(names & vars(module).keys())}
+
+
+def _submodules(values: Iterable[object], codes: list[CodeType]) -> list[ModuleType]:
+    """`import xml.dom` binds only `xml`."""
+    words = {name for code in codes for name in code.co_names}
+    prefixes = [f"{each.__name__}." for each in values if isinstance(each, ModuleType)]
+    return [
+        module
+        for prefix in prefixes
+        for path, module in list(sys.modules.items())
+        if path.startswith(prefix) and words.issuperset(path[len(prefix) :].split("."))
+    ]

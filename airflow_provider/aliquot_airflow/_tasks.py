@@ -7,6 +7,9 @@ from airflow.sdk import conf
 
 import aliquot
 
+QUOTA_PAUSE = 15
+"""Seconds before submitting again, while a quota allows no more in the queue."""
+
 _LONGEST_LABEL = 255
 _LAST_BYTES = 4096
 _LAST_LINES = 20

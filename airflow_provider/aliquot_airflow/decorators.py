@@ -10,7 +10,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_d
 
 import aliquot
 from aliquot_airflow import _checking, _sources, _tasks
-from aliquot_airflow._base import SessionOperator, options_in
+from aliquot_airflow._base import SessionOperator
 from aliquot_airflow._values import as_plain
 
 _CONTEXT = frozenset(
@@ -36,6 +36,7 @@ class _AliquotDecoratedOperator(DecoratedOperator, SessionOperator):
         super().__init__(**kwargs)
         self.ranks_per_member = ranks_per_member
         self._check()
+        _checking.require(self.task_id, "ranks_per_member", ranks_per_member, int, "a number")
         for name in self._left_to_context():
             if name in Context.__annotations__ and name not in _CONTEXT:
                 raise TypeError(
@@ -79,17 +80,9 @@ def aliquot_task(
 
     It takes `ranks_per_member`, and the fields of `AliquotOperator` but `command`.
     """
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        # Airflow would not look at a mapped task's fields until it runs.
-        task_id = kwargs.get("task_id") or getattr(function, "__name__", "")
-        _AliquotDecoratedOperator.refuse_unknown(kwargs | {"task_id": task_id})
-        _checking.check(task_id, options_in(kwargs))
-        return task_decorator_factory(
-            function,
-            multiple_outputs=multiple_outputs,
-            decorated_operator_class=_AliquotDecoratedOperator,
-            **kwargs,
-        )
-
-    return decorate if python_callable is None else decorate(python_callable)  # type: ignore[return-value]
+    return task_decorator_factory(
+        python_callable,
+        multiple_outputs=multiple_outputs,
+        decorated_operator_class=_AliquotDecoratedOperator,
+        **kwargs,
+    )

@@ -29,10 +29,12 @@ class _Address:
     def of(cls, connection: Connection, extra: dict[str, Any]) -> Self:
         url = (connection.host or "").strip()
         if url and "://" not in url:  # As when it was written as a URI.
-            host, _, path = url.partition("/")
-            scheme = connection.schema or "http"
-            url = f"{scheme}://{host}{f':{connection.port}' if connection.port else ''}/{path}"
-        elif connection.port and (parts := urlsplit(url)).hostname and not parts.port:
+            scheme, _, path = (connection.schema or "").partition("/")
+            if scheme not in ("http", "https"):
+                scheme, path = "http", connection.schema or ""
+            is_ipv6 = url.count(":") > 1 and "[" not in url
+            url = f"{scheme}://{f'[{url}]' if is_ipv6 else url.rstrip('/')}/{path}"
+        if connection.port and (parts := urlsplit(url)).hostname and not parts.port:
             url = parts._replace(netloc=f"{parts.netloc}:{connection.port}").geturl()
         patience = extra.get("patience")
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from airflow.sdk import Context, ObjectStoragePath
 
 import aliquot
+from aliquot_airflow import _checking
 from aliquot_airflow._base import SessionOperator
 from aliquot_airflow._values import as_plain
 
@@ -67,6 +68,7 @@ class AliquotNotebookOperator(SessionOperator):
         super().__init__(**kwargs)
         self.notebook, self.parameters, self.output_notebook = notebook, parameters, output_notebook
         self._check()
+        _checking.require(self.task_id, "parameters", parameters, Mapping, "a dict")
 
     def _path(self, place: str | ObjectStoragePath) -> ObjectStoragePath:
         if not isinstance(place, str):

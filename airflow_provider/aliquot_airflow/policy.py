@@ -1,4 +1,4 @@
-"""A cluster policy, so that a mistake in `executor_config` fails when the DAG is parsed.
+"""A cluster policy, for the mistakes that no operator sees while the DAG is parsed.
 
 Every Airflow process loads this as it starts, so it imports nothing else until it is needed.
 """
@@ -10,9 +10,19 @@ from airflow.policies import hookimpl
 
 @hookimpl
 def task_policy(task: Any) -> None:
-    if not task.executor_config:
-        return
-    from airflow.exceptions import AirflowClusterPolicyViolation, UnknownExecutorException
+    from airflow.exceptions import AirflowClusterPolicyViolation
+
+    try:
+        if check := getattr(getattr(task, "operator_class", None), "check_mapped_session", None):
+            check(task)
+        if task.executor_config:
+            _check_executor_config(task)
+    except (TypeError, ValueError) as error:
+        raise AirflowClusterPolicyViolation(str(error)) from None
+
+
+def _check_executor_config(task: Any) -> None:
+    from airflow.exceptions import UnknownExecutorException
     from airflow.executors.executor_loader import ExecutorLoader
 
     try:
@@ -29,4 +39,4 @@ def task_policy(task: Any) -> None:
         try:
             options_of(task.executor_config)
         except aliquot.InvalidInput as error:
-            raise AirflowClusterPolicyViolation(f"Task {task.task_id!r}: {error}") from None
+            raise ValueError(f"Task {task.task_id!r}: {error}") from None

@@ -11,7 +11,6 @@ from airflow.triggers.base import BaseTrigger
 
 import aliquot
 from aliquot_airflow import _looking, _tasks
-from aliquot_airflow._values import as_plain
 from aliquot_airflow.hooks import DEFAULT_CONN_ID, AliquotHook
 from aliquot_airflow.triggers import SessionEndedTrigger, VfolderFilesTrigger
 
@@ -28,10 +27,6 @@ class _Sensor(BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.conn_id, self.deferrable = conn_id, deferrable
-
-    @cached_property
-    def hook(self) -> AliquotHook:
-        return AliquotHook(self.conn_id, patience=0)  # The next poke tries again.
 
     def _trigger(self) -> BaseTrigger:
         raise NotImplementedError
@@ -57,6 +52,10 @@ class AliquotSessionSensor(_Sensor):
     def __init__(self, *, session: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.session = session
+
+    @cached_property
+    def hook(self) -> AliquotHook:
+        return AliquotHook(self.conn_id, patience=0)  # The next poke tries again.
 
     def poke(self, context: Context) -> PokeReturnValue:
         with _looking.not_yet(self.log):
@@ -88,15 +87,20 @@ class VfolderSensor(_Sensor):
             _check_url(path, aliquot.InvalidInput)
 
     @property
-    def _url(self) -> str:
-        return _check_url(str(as_plain(self.path)), AirflowFailException)
+    def _place(self) -> tuple[str, str]:
+        """The URL, and the connection, which the path may name as `ObjectStoragePath` does."""
+        url = _check_url(str(self.path), AirflowFailException)
+        first, slash, rest = url.removeprefix("vfolder://").partition("/")
+        conn_id, _, name = first.rpartition("@")
+        return f"vfolder://{name}{slash}{rest}", conn_id or self.conn_id
 
     def poke(self, context: Context) -> PokeReturnValue:
-        found = _looking.matches(self.hook.get_filesystem(), self._url, self.log)
+        url, conn_id = self._place
+        found = _looking.matches(AliquotHook(conn_id, patience=0).get_filesystem(), url, self.log)
         return PokeReturnValue(bool(found), found)
 
     def _trigger(self) -> BaseTrigger:
-        return VfolderFilesTrigger(self._url, self.conn_id, self.poke_interval)
+        return VfolderFilesTrigger(*self._place, self.poke_interval)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         return event["paths"]

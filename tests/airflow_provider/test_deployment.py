@@ -39,6 +39,8 @@ class Deployment:
         self.server = site.with_one_gpu(f"[nodes.h1]\n{node}").serve(port=self._port)
         self.client = site.client()
         self.holder = self.client.submit(until_file(self.gate), gpu=0.5, name="holder")
+        site.api("POST", "projects", {"name": "narrow", "quota": {"cpu": 4, "waiting": 1}})
+        self.blocker = self.client.submit(["true"], project="narrow", cpu=1, start_at="1d")
 
         variables = {"PATH": f"{sys.base_prefix}/bin:/usr/bin:/bin", "PYTHONPATH": str(packages)}
         url = f"http://{lab.expose(airflow.port)}/execution/"
@@ -116,6 +118,7 @@ def test_tasks_live_through_everything(deployment, subtests):
     executed, operated = deployment.trigger("executed"), deployment.trigger("operated")
     for step in (
         the_connection_has_a_form_and_a_test,
+        tasks_wait_while_a_quota_allows_no_more_in_the_queue,
         the_executor_reports_a_passing_and_a_failing_task,
         a_task_runs_on_a_docker_host_that_has_nothing_of_ours,
         what_cannot_work_fails_before_it_queues,
@@ -149,6 +152,13 @@ def the_connection_has_a_form_and_a_test(deployment, executed, operated):
     assert form["extra_fields"].keys() == {"ca_file", "lab_url", "patience"}
 
 
+def tasks_wait_while_a_quota_allows_no_more_in_the_queue(deployment, executed, operated):
+    for task in (operated("held_back"), executed("failing")):
+        eventually(lambda task=task: "Waiting to submit" in task.log(), 150)
+    deployment.blocker.stop()
+    operated("held_back").reaches("success")
+
+
 def the_executor_reports_a_passing_and_a_failing_task(deployment, executed, operated):
     passing, failing = executed("passing"), executed("failing")
     passing.reaches("success"), failing.reaches("failed")
@@ -162,7 +172,7 @@ def the_executor_reports_a_passing_and_a_failing_task(deployment, executed, oper
         event = rf"event with state {state} for task instance .*task_id='{task.id}'"
         eventually(lambda event=event: re.search(event, deployment.airflow.said("scheduler")))
     assert "Hello from the task" in passing.shown_log()
-    assert "No good" in failing.log()
+    assert "No good: ***" in failing.log()
 
 
 def a_task_runs_on_a_docker_host_that_has_nothing_of_ours(deployment, executed, operated):
@@ -250,6 +260,11 @@ def a_deferred_task_that_is_marked_or_times_out_stops_its_session(deployment, ex
 
 
 def a_task_defers_under_the_executor(deployment, executed, operated):
+    operated("nested").reaches("deferred")
+    eventually(
+        lambda: [each for each in deployment.sessions(operated("nested")) if each.state.ended]
+    )
+    Path(f"{deployment.gate}.nested").touch()  # Its session reads a file once its worker has gone.
     operated("nested").reaches("success")
     assert operated("nested").log().count("The task runs as Aliquot session") == 2
 

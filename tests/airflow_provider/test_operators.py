@@ -99,7 +99,7 @@ def test_a_dag_with_a_task_of_each_kind(site, airflow, subtests):
     with subtests.test("a function's exception is the task's"):
         task("raising", "failed"), task("declining", "skipped")
         assert "KeyError: 'missing'" in said
-        assert "return {}['missing']" in sessions_of("raising")[0].logs()
+        assert 'return {}["missing"]' in sessions_of("raising")[0].logs()
 
     with subtests.test("ObjectStoragePath"):
         assert task("files").xcom() == {
@@ -135,7 +135,11 @@ MISTAKES = {
     'Op(task_id="a")': "command: must name a program",
     'Op(task_id="a", command=["x"], roles={"w": {"gpus": "{{ ds }}"}})': "roles.w: Unknown key",
     'Op.partial(task_id="a", memroy=1).expand(command=[["x"]])': "'memroy'",
-    "task.aliquot(imag='x')(takes).expand(ti=[1])": "Did you mean 'image'?",
+    "task.aliquot(imag='x')(takes).expand(x=[1])": "Did you mean 'image'?",
+    "task.aliquot(takes).override(gpus=1).expand(x=[1])": "Did you mean 'gpu'?",
+    'Op.partial(task_id="a", gpu="lots").expand(command=[["x"]])': "Task 'a': gpu: ",
+    'Op.partial(task_id="a", command=["x"], gpu_model="A100").expand(gpu=[1, 2])': None,
+    'Op(task_id="a", command=["x"], skip_on_exit_code="3")': "must be a number, or several",
     "task.aliquot(takes)()": "`ti` exists only in Airflow's worker",
     'VfolderSensor(task_id="a", path="/data/a")': "is not like vfolder://NAME/file",
     'Asset("vfolder:///a")': "is not like vfolder://NAME",
@@ -150,7 +154,7 @@ from airflow.sdk import DAG, Asset, task
 from aliquot_airflow.operators import AliquotOperator as Op
 from aliquot_airflow.sensors import VfolderSensor
 
-def takes(ti):
+def takes(ti, x=0):
     pass
 
 with DAG("dag{number}"):

@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import aliquot
 from tests.engines.conformance import ECHO_SERVER
 from tests.support import route_table
-from tests.support.site import Site, free_port
+from tests.support.site import PLAIN_HTTP, Site, free_port
 from tests.support.waiting import eventually
 
 PRIVATE = "hush"
@@ -248,7 +248,7 @@ def test_no_key_of_aliquots_opens_any_other_route_of_the_server(team, command):
         if method == "WEBSOCKET":
             return attempt(server, method, path[1:], key, prefix="")[0]
         headers = {"Authorization": f"token {key}"} if key else {}
-        with httpx.Client(base_url=server.url, headers=headers, trust_env=False) as http:
+        with httpx.Client(base_url=server.url, headers=headers, **PLAIN_HTTP) as http:
             reply = http.request(method, path, content=b"{}", follow_redirects=True)
         return 401 if reply.url.path == "/login" else reply.status_code
 

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import sqlalchemy
 
-from tests.support.site import free_port
+from tests.support.site import PLAIN_HTTP, free_port
 from tests.support.waiting import eventually
 
 EXECUTOR = "aliquot_airflow.executors.AliquotExecutor"
@@ -73,7 +73,7 @@ class Airflow:
     def ask(self, method, path, **options):
         """Its REST API."""
         url = f"http://127.0.0.1:{self.port}"
-        with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+        with httpx.Client(base_url=url, **PLAIN_HTTP) as http:
             token = http.get("auth/token").json()["access_token"]
             headers = {"Authorization": f"Bearer {token}"}
             reply = http.request(method, f"api/v2/{path}", headers=headers, **options)

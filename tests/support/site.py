@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import aclosing, suppress
@@ -29,6 +30,8 @@ from tests.testbeds.docker import OUR_PYTHON
 
 BIN = Path(sys.executable).parent
 IPYKERNEL = ["python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+PLAIN_HTTP = {"timeout": 60, "trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+"""It trusts no certificate. Loading the usual ones takes longer than ten requests."""
 ONE_GPU = {
     "numa_nodes": [{"id": 0, "cpus": [0, 1, 2, 3], "memory": 16 * 2**30}],
     "gpus": [{"uuid": "", "index": 0, "model": "Test A100", "memory": 40 * 2**30, "numa_node": 0}],
@@ -62,7 +65,7 @@ def pid_of(session):
 class Server:
     def __init__(self, process, url, token, log):
         self.process, self.url, self.token, self.log = process, url, token, log
-        self.http = httpx.Client(base_url=url, timeout=60, trust_env=False)
+        self.http = httpx.Client(base_url=url, **PLAIN_HTTP)
         if token:
             self.http.headers["Authorization"] = f"token {token}"
 
@@ -76,7 +79,7 @@ class Server:
         """A request of Aliquot's API, with someone's key or with none."""
         headers = {"Authorization": f"token {key}"} if key else {}
         url = f"{self.url}aliquot/api/v1/{path}"
-        return httpx.request(method, url, json=body, headers=headers, timeout=60, trust_env=False)
+        return httpx.request(method, url, json=body, headers=headers, **PLAIN_HTTP)
 
     def open(self, path, key, prefix="aliquot/api/v1/"):
         headers = {"Authorization": f"token {key}"} if key else {}

@@ -12,10 +12,14 @@ from aliquot_airflow.executors.orders import Order
 
 _SURROUNDINGS = "image", "environment", "env", "secrets", "pool", "project", "selector", "workdir"
 """The options that decide what a worker finds around it."""
+_SIZE = (
+    *("gpu", "gpu_memory", "gpu_model", "cpu", "memory", "time_limit", "preemptible"),
+    *("image", "pool", "project", "selector"),
+)
 
 
 class Checks:
-    """Each is a session that reserves nothing. One that has passed is not repeated."""
+    """Each is a session that reserves little or nothing. One that has passed is not repeated."""
 
     def __init__(self, client: aliquot.Client) -> None:
         self._client = client
@@ -30,8 +34,17 @@ class Checks:
         with self._turns[case]:
             if case in self._passed:
                 return
-            check = replace(order, options=options, facts=facts, dags=None)
-            session = check.submit(self._client, name="airflow-check", time_limit="10m").wait()
+            size = {name: order.options[name] for name in _SIZE if name in order.options}
+            self._client.preview(**size)  # It refuses what can never fit.
+            check = replace(
+                order, options=options | {"name": "airflow-check"}, facts=facts, dags=None
+            )
+            try:
+                session = check.submit(self._client, time_limit="10m")
+            except aliquot.InvalidInput:  # A quota may want to be told how much.
+                limit = size.get("time_limit")
+                session = check.submit(self._client, cpu=0.1, memory="1GiB", time_limit=limit)
+            session.wait()
             if session.state != "succeeded":
                 raise problem_of(session) or _tasks.failure_of(session)
             self._passed.add(case)

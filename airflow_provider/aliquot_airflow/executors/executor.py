@@ -26,7 +26,7 @@ import aliquot
 from aliquot_airflow import _tasks
 from aliquot_airflow.executors import connecting, options, orders
 from aliquot_airflow.executors.checks import Checks
-from aliquot_airflow.executors.launches import Launch
+from aliquot_airflow.executors.launches import Launch, Outcome
 from aliquot_airflow.executors.task_log import TaskLog
 
 _REVIEW_INTERVAL = 5
@@ -127,13 +127,22 @@ class AliquotExecutor(BaseExecutor):
                 self._tasks.pop(key).launch.abandon()
             elif outcome := task.launch.outcome:
                 del self._tasks[key]
-                if outcome.is_final:
-                    with create_session() as session:
-                        _update(session, [task.id], max_tries=key.try_number - 1)
-                self.fail(key, outcome.failure) if outcome.failure else self.success(key)
+                self._report(key, task.id, outcome)
         if self._tasks and time.monotonic() >= self._next_review:
             self._next_review = time.monotonic() + min(_REVIEW_INTERVAL, self._airflows_timeout / 4)
             self._review()
+
+    def _report(self, key: Any, task_id: uuid.UUID, outcome: Outcome) -> None:
+        with create_session() as session:
+            state = session.scalar(select(TaskInstance.state).where(TaskInstance.id == task_id))
+            if outcome.is_final:
+                _update(session, [task_id], max_tries=key.try_number - 1)
+        if outcome.failure:
+            self.fail(key, outcome.failure)
+        elif state == TaskInstanceState.SCHEDULED:  # As a sensor is, for its next poke.
+            self.running.discard(key)  # Airflow would take an event for the end of that one.
+        else:
+            self.success(key)
 
     def _review(self) -> None:
         """Airflow tells no executor that a queued task was cleared, and would take a long wait for

@@ -10,8 +10,6 @@ from aliquot_airflow.executors.checks import Checks, problem_of
 from aliquot_airflow.executors.orders import Order
 from aliquot_airflow.executors.task_log import TaskLog
 
-_QUOTA_PAUSE = 15
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -65,15 +63,15 @@ class Launch:
     def _submit(self, order: Order | None) -> aliquot.Session:
         if order is None:
             raise aliquot.SessionFailed("The controller does not have this task's session.")
-        self._checks.require(order)
         while not self._is_unwanted.is_set():
             try:
+                self._checks.require(order)
                 session = order.submit(self._client, idempotency_key=self._key)
             except aliquot.Conflict as error:
                 if error.code != "quota":
                     raise
                 self._log.write(f"Waiting to submit. {error.message}")
-                self._is_unwanted.wait(_QUOTA_PAUSE)
+                self._is_unwanted.wait(_tasks.QUOTA_PAUSE)
             else:
                 return session.stop(wait=False) if self._is_unwanted.is_set() else session
         raise aliquot.SessionFailed("Airflow has taken the task back.")

@@ -87,6 +87,7 @@ def order_for(bundle_name: str | None, options: dict[str, Any], **more: object) 
         "hostname": get_hostname(),
         "bundle": bundle,
         "has_dags": dags is not None,
+        "secret_names": list(options.get("secrets") or ()),
         "connections": _connections_of(bundle or {}),
         "settings": {
             f"AIRFLOW__{section}__{key}".upper(): value

@@ -5,6 +5,7 @@ It checks that the task could run there. Then, unless that was all, it is Airflo
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import os
@@ -12,9 +13,11 @@ import runpy
 import shutil
 import sys
 import tempfile
+import time
 import zipfile
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 VARIABLE = "_AIRFLOW_ALIQUOT_ORDER"
@@ -22,6 +25,10 @@ DAGS = "dags"
 UNFIT = 78
 """The exit code when no retry would help."""
 UNREACHABLE = 75
+
+_CACHE = "~/.cache/aliquot/airflow-dags"
+_KEPT_FOR = 30 * 86400
+_SHORTEST_SECRET = 5
 
 _facts: dict[str, Any] = {}
 
@@ -75,14 +82,10 @@ def _check_airflow() -> None:
 def _configure(folder: str) -> None:
     """The session's own variables win over the scheduler's settings."""
     bundle, ours = _facts["bundle"], {}
-    if _facts["has_dags"]:
-        path = ours["AIRFLOW__CORE__DAGS_FOLDER"] = os.path.join(folder, DAGS)
+    if _facts["has_dags"] and "workload" in _facts:
+        path = ours["AIRFLOW__CORE__DAGS_FOLDER"] = _unpacked(folder)
         bundle = bundle | {"kwargs": bundle.get("kwargs", {}) | {"path": path}}
         ours["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"] = json.dumps([bundle])
-        os.mkdir(path)
-        with zipfile.ZipFile(os.environ["ALIQUOT_INPUT"]) as archive:
-            for entry in archive.infolist():
-                os.chmod(archive.extract(entry, folder), entry.external_attr >> 16 & 0o777 | 0o600)
     defaults = {
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": _facts["api_url"],
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps([bundle] if bundle else []),
@@ -94,6 +97,29 @@ def _configure(folder: str) -> None:
     ours["AIRFLOW__LOGGING__BASE_LOG_FOLDER"] = os.path.join(folder, "logs")
     ours["AIRFLOW__CORE__HOSTNAME_CALLABLE"] = "__main__.hostname"
     os.environ.update(defaults | dict(os.environ) | ours)
+
+
+def _unpacked(fallback: str) -> str:
+    """The bundle's folder. It outlasts us, since a task that defers may leave a session in it."""
+    source, cache = Path(os.environ["ALIQUOT_INPUT"]), Path(os.path.expanduser(_CACHE))
+    try:
+        cache.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        cache = Path(fallback)
+    target = cache / hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    if not target.exists():
+        with tempfile.TemporaryDirectory(dir=cache) as draft, zipfile.ZipFile(source) as archive:
+            os.mkdir(Path(draft, DAGS))
+            for entry in archive.infolist():
+                os.chmod(archive.extract(entry, draft), entry.external_attr >> 16 & 0o777 | 0o600)
+            with suppress(OSError):  # Another worker was faster.
+                Path(draft, DAGS).rename(target)
+    os.utime(target)
+    for other in cache.iterdir():
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _KEPT_FOR:
+                shutil.rmtree(other)
+    return str(target)
 
 
 def _check_api() -> None:
@@ -133,7 +159,11 @@ def _check_bundle() -> None:
 class _Watcher(io.RawIOBase):
     """Standard output. Airflow's worker exits with 0 after a failed task, and only says so here."""
 
-    has_failed = False
+    def __init__(self) -> None:
+        self.has_failed = False
+        values = (os.environ[name] for name in _facts["secret_names"])
+        long = [each for each in values if len(each) >= _SHORTEST_SECRET]
+        self._secrets = [json.dumps(each, ensure_ascii=False)[1:-1].encode() for each in long]
 
     def writable(self) -> bool:
         return True
@@ -146,7 +176,11 @@ class _Watcher(io.RawIOBase):
         if b'"final_state"' in line:
             with suppress(ValueError, AttributeError):
                 self.has_failed = json.loads(line).get("final_state") in ("failed", "up_for_retry")
-        return os.write(1, line)
+        for secret in self._secrets:
+            line = line.replace(secret, b"***")
+        while line:
+            line = line[os.write(1, line) :]
+        return len(data)
 
 
 def _work() -> int:

@@ -21,7 +21,7 @@ def surroundings():
 
 
 def fail():
-    raise ValueError("No good")
+    raise ValueError(f"No good: {os.environ['WORD']}")
 
 
 def endure():
@@ -36,7 +36,7 @@ def executed():
         task(function, task_id=name, retries=retries, executor_config=config)()
 
     add("passing", gpu=0.25, priority=1)
-    add("failing", fail)
+    add("failing", fail, project="narrow", cpu=1, secrets={"WORD": "opensesame"})
     add("on_docker", **IN_DOCKER | {"env": IN_DOCKER["env"] | ROUTE})
     add("no_route", **IN_DOCKER)
     add("no_airflow", retries=1, gpu=1, image=IN_DOCKER["image"])

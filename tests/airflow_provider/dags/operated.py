@@ -14,6 +14,7 @@ UNTIL_GATE = [
     'echo began; echo "$WORD!"; until [ -e "$0" ]; do sleep 0.5; done; echo ended',
     GATE,
 ]
+LATE_READER = ["sh", "-c", 'until [ -e "$0.nested" ]; do sleep 0.5; done; cat settings.py', GATE]
 DATA = Asset("vfolder://data/table.csv")
 
 
@@ -28,7 +29,8 @@ def operated():
     add("cleared", secrets={"WORD": "{{ 'open' + 'sesame' }}"})
     add("killed", **RETRYING)
     add("drained", **RETRYING)
-    add("nested", command=["true"], deferrable=True, executor="AliquotExecutor")
+    add("nested", command=LATE_READER, deferrable=True, executor="AliquotExecutor")
+    add("held_back", command=["true"], project="narrow", cpu=1)
 
 
 @dag(schedule=[Asset(DATA.name, "vfolder://data//table.csv/")])

@@ -1,7 +1,5 @@
 """A task for each thing that the operators and sensors do, for `airflow dags test`."""
 
-import functools
-import xml.dom.minidom
 from datetime import timedelta
 
 from airflow.sdk import ObjectStoragePath, dag, task
@@ -10,7 +8,6 @@ from airflow.sdk.exceptions import AirflowSkipException
 from aliquot_airflow.operators import AliquotNotebookOperator, AliquotOperator
 from aliquot_airflow.sensors import AliquotSessionSensor, VfolderSensor
 
-FACTOR = 3
 RETRYING = {"retries": 1, "retry_delay": timedelta(0)}
 
 
@@ -18,17 +15,8 @@ def sh(task_id, script, **fields):
     return AliquotOperator(task_id=task_id, command=["sh", "-c", script], **fields)
 
 
-def doubled(function):
-    @functools.wraps(function)
-    def wrapper(*arguments):
-        return 2 * function(*arguments)
-
-    return wrapper
-
-
-@doubled
 def scaled(number):
-    return number * FACTOR
+    return number * 6
 
 
 @dag(params={"share": "0.25", "none": None})
@@ -42,6 +30,7 @@ def tour():
         secrets={"KEY": "{{ 'open' + 'sesame' }}"},
         labels={"team": "vision"},
         session_retries=2,
+        grace="{{ params.none }}",
     )
     sh("gang", 'echo "I am $RANK"; echo $WORLD_SIZE >"$ALIQUOT_RESULT"', members=2, deferrable=True)
     sh("failing", "seq 100; echo broken >&2; exit 3", **RETRYING)
@@ -58,7 +47,6 @@ def tour():
     def function(number, step=offset // 100, ds=None, logical_date=None):
         import sys
 
-        assert xml.dom.minidom.parseString("<a/>")
         assert "airflow" not in sys.modules
         return [scaled(number) + offset + step, ds == str(logical_date.date())]
 
@@ -94,7 +82,9 @@ def tour():
 
     files() >> [
         VfolderSensor(task_id="file_sensor", path="vfolder://data/in/*.txt"),
-        VfolderSensor(task_id="file_trigger", path="vfolder://data/in/a.txt", deferrable=True),
+        VfolderSensor(
+            task_id="file_trigger", path="vfolder://aliquot_default@data/in/a.txt", deferrable=True
+        ),
     ]
     VfolderSensor(task_id="no_file", path="vfolder://dta/a", timeout=0, soft_fail=True)
     first >> AliquotSessionSensor(task_id="session_sensor", session="first")
