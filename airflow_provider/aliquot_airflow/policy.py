@@ -13,8 +13,8 @@ def task_policy(task: Any) -> None:
     from airflow.exceptions import AirflowClusterPolicyViolation
 
     try:
-        if check := getattr(getattr(task, "operator_class", None), "check_mapped_session", None):
-            check(task)
+        if task.is_mapped and hasattr(task.operator_class, "check_mapped_session"):
+            task.operator_class.check_mapped_session(task)
         if task.executor_config:
             _check_executor_config(task)
     except (TypeError, ValueError) as error:
