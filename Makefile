@@ -45,8 +45,9 @@ test: check
 ## The same, and the tests that need root or large downloads. Needs Debian, micromamba and qemu-user.
 test-all: test test-full
 
+# Without the pins, since PyTorch's CUDA build asks for its own version of CUDA's headers.
 test-full: $(INSTALLED) testbeds
-	$(PIP_INSTALL) --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/pytest $(IN_PARALLEL) -m full $(ARGS)
 
 testbeds: build/test-image.tar build/minio build/old-glibc
