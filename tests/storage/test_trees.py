@@ -1,9 +1,12 @@
 """The contract of a tree, for each kind of store."""
 
+import asyncio
 import errno
+import gc
 import os
 import secrets
 import threading
+import weakref
 
 import pytest
 
@@ -161,3 +164,17 @@ def test_what_is_written_during_a_move_stays(tree):
 
     move_by_copying(tree, top := tree.stat("d"), copy)
     assert {entry.path for entry in tree.list("d")} == {"d/edited", "d/late"}
+
+
+@pytest.mark.full
+def test_a_connection_to_s3_that_is_collected_in_another_event_loop_closes_quietly(minio, caplog):
+    trees = [remote_tree(minio.new_url(), minio.options)]
+    write(trees[0], "file", b"")
+    tree = weakref.ref(trees[0])
+
+    async def drop():
+        trees.clear()
+        gc.collect()
+        return asyncio.all_tasks() - {asyncio.current_task()}
+
+    assert (asyncio.run(drop()), tree(), caplog.text) == (set(), None, "")

@@ -4,6 +4,7 @@ s3fs makes the connection from fsspec's options. The requests are S3's own, sinc
 as patterns, and caches listings.
 """
 
+import asyncio
 import errno
 import math
 import os
@@ -67,12 +68,24 @@ def _about(path: str) -> Iterator[None]:
         raise unreachable(re.sub(r'[: ]*"?https?://\S*', "", text)) from None
 
 
+class _Connection(S3FileSystem):  # type: ignore[misc]
+    @staticmethod
+    def close_session(loop: asyncio.AbstractEventLoop, s3: Any) -> None:
+        """If the garbage is collected in another event loop, s3fs tries to close it on that one."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            S3FileSystem.close_session(loop, s3)
+        else:
+            asyncio.run_coroutine_threadsafe(s3.__aexit__(None, None, None), loop)
+
+
 class S3Tree(FlatTree):
     def __init__(self, root: str, options: Mapping[str, Any], spool: Path | None) -> None:
         super().__init__(root, spool)
         self._bucket = self._root.partition("/")[0]
         settings = _PATIENCE | dict(options.get("config_kwargs", {}))
-        self._fs = S3FileSystem(**{**options, "config_kwargs": settings}, skip_instance_cache=True)
+        self._fs = _Connection(**{**options, "config_kwargs": settings}, skip_instance_cache=True)
         self._fs.retries = 2
 
     def list(self, path: str) -> Iterator[Entry]:
