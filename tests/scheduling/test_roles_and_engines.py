@@ -65,6 +65,19 @@ def test_a_session_goes_only_where_its_kind_of_member_can_run():
     assert pool.submit("another", gpu=1000) == []
 
 
+def test_a_refusal_names_the_gpus_that_the_session_keeps_itself_from():
+    def refusal(here, there, **fields):
+        docker = replace(node("there", there), runs_programs=False, runs_images=True)
+        pool = Pool(node("here", here), node("spare", 0), docker)
+        assert pool.submit("job", gpu=1000, **fields) == []
+        return pool.why("job").message
+
+    assert refusal(0, 1).endswith("such as there, have a GPU. Give an image.")
+    assert refusal(1, 0, in_image=True).endswith("here has: leave the image out.")
+    assert refusal(1, 0, selector=(("node", "spare"),)).endswith("here has: change the selector.")
+    assert refusal(0, 0).startswith("No node has a GPU.")
+
+
 def test_a_silent_node_gets_nothing_and_who_needs_it_holds_nobody_up():
     silent = replace(node("b", 4), conditions=Conditions(unreachable="It does not answer."))
     pool = Pool(node("a", 1), silent)

@@ -7,7 +7,7 @@ from aliquot.allocation.gpus import of_model, suitable
 from aliquot.model.conditions import UNDISTURBED
 from aliquot.model.errors import quoted, suggestion
 from aliquot.model.quantities import WHOLE
-from aliquot.model.resources import Resource, Resources
+from aliquot.model.resources import Layout, Resource, Resources
 from aliquot.model.states import Reason
 from aliquot.scheduling import shortages
 from aliquot.scheduling.cluster import Cluster
@@ -95,7 +95,7 @@ def _beyond_every_node(cluster: Cluster, session: Waiting) -> str:
     assert shortage is not None
     node, lack = shortage.node, shortage.lack
     if lack.resource is Resource.GPU and not lack.available:
-        return _no_such_device(selected, request)
+        return _gpus_elsewhere(cluster, selected, layout) or _no_such_device(selected, request)
     most = amount(lack.resource, lack.available, request)
     if lack.resource is Resource.CPU and node.kept_cpu and Resource.GPU not in request.kinds:
         return (
@@ -119,6 +119,17 @@ def _no_such_label(nodes: Sequence[Node], selector: tuple[tuple[str, str], ...])
             pair = quoted(f"{label}={wanted}")
             return f"No node of the pool has {pair}. {suggestion(wanted, values)}"
     return "No node of the pool has all the selector's labels. Leave one out."
+
+
+def _gpus_elsewhere(cluster: Cluster, selected: Sequence[Node], layout: Layout) -> str | None:
+    having = next((node for node in cluster.nodes if node.topology.gpus), None)
+    if having is None or any(node.topology.gpus for node in selected):
+        return None
+    if having.can_run(layout):
+        return f"No selected node has a GPU. {having.name} has: change the selector."
+    if layout.in_image:
+        return f"No node that runs containers has a GPU. {having.name} has: leave the image out."
+    return f"Only nodes that run containers, such as {having.name}, have a GPU. Give an image."
 
 
 def _no_such_device(nodes: Sequence[Node], request: Resources) -> str:
