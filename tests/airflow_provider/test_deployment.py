@@ -126,10 +126,11 @@ def test_tasks_live_through_everything(deployment, subtests):
         the_token_is_not_to_be_seen,
         a_log_comes_from_the_session_where_the_schedulers_folder_is_not,
         the_check_names_a_bundle_that_a_session_cannot_reach,
-        a_deferred_task_that_is_marked_or_times_out_stops_its_session,
+        a_deferred_task_that_is_marked_stops_its_session,
         a_task_defers_under_the_executor,
         a_cleared_task_gets_a_new_session,
         a_killed_workers_retry_attaches_again,
+        a_deferred_task_that_times_out_stops_its_session,
     ):
         with subtests.test(step.__name__):
             step(deployment, executed, operated)
@@ -245,7 +246,7 @@ def the_check_names_a_bundle_that_a_session_cannot_reach(deployment, executed, o
     assert "A session cannot reach the DAG bundle absent: " in result.stderr
 
 
-def a_deferred_task_that_is_marked_or_times_out_stops_its_session(deployment, executed, operated):
+def a_deferred_task_that_is_marked_stops_its_session(deployment, executed, operated):
     task = operated("marked")
     task.reaches("deferred")
     session = deployment.session(task)
@@ -255,7 +256,11 @@ def a_deferred_task_that_is_marked_or_times_out_stops_its_session(deployment, ex
     }
     task.mark("failed")
     assert in_state(session, "cancelled").reason == "stopped"
+
+
+def a_deferred_task_that_times_out_stops_its_session(deployment, executed, operated):
     operated("timed").reaches("failed")
+    assert "Pausing task as DEFERRED" in operated("timed").log()
     in_state(deployment.session(operated("timed")), "cancelled")
 
 

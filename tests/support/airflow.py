@@ -82,7 +82,9 @@ class Airflow:
 
     def answers(self):
         with suppress(httpx.TransportError):
-            return self.ask("GET", "version")
+            # Its first request builds the routes, which may take longer than tasks keep trying.
+            url = f"http://127.0.0.1:{self.port}/execution/health"
+            return httpx.get(url, **PLAIN_HTTP).is_success
 
     def said(self, name):
         return (self.home / f"{name}.log").read_text()

@@ -129,7 +129,8 @@ def _check_api() -> None:
     url = os.environ["AIRFLOW__CORE__EXECUTION_API_SERVER_URL"]
     try:
         with Client(base_url=url, token="none") as client:
-            client.send(client.build_request("GET", "health")).raise_for_status()
+            # A server that has just started builds its routes at the first request.
+            client.send(client.build_request("GET", "health", timeout=60)).raise_for_status()
     except Exception as error:
         raise _Problem(
             UNREACHABLE,

@@ -39,7 +39,7 @@ def executed():
     add("failing", fail, project="narrow", cpu=1, secrets={"WORD": "opensesame"})
     add("on_docker", **IN_DOCKER | {"env": IN_DOCKER["env"] | ROUTE})
     add("no_route", **IN_DOCKER)
-    add("no_airflow", retries=1, gpu=1, image=IN_DOCKER["image"])
+    add("no_airflow", retries=1, image=IN_DOCKER["image"])
     add("too_large", retries=1, gpu=64)
     add("waiting", gpu=1)
     add("withdrawn", gpu=1)

@@ -24,7 +24,7 @@ def operated():
         AliquotOperator(task_id=name, **{"command": UNTIL_GATE} | fields)
 
     add("marked", deferrable=True)
-    add("timed", deferrable=True, execution_timeout=timedelta(seconds=5))
+    add("timed", deferrable=True, execution_timeout=timedelta(seconds=90))
     add("followed", deferrable=True, gpu=1, outlets=[DATA])
     add("cleared", secrets={"WORD": "{{ 'open' + 'sesame' }}"})
     add("killed", **RETRYING)
