@@ -117,7 +117,7 @@ def dockers(lab):
 def cluster(tmp_path_factory, lab, dockers):
     """One controller with those two as its nodes, for tests that leave it as they found it."""
     site = Site(tmp_path_factory.mktemp("cluster")).with_hosts(lab, "h1", "h2")
-    site.cli("nodes")
+    site.start_controller()
     yield site
     site.close()
 

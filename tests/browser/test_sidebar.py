@@ -89,7 +89,7 @@ def test_a_waiting_notebook_blocks_no_other_and_can_shrink_or_leave(site, open_l
 
     held = lab.run("6 * 8")
     lab.chip.click()
-    lab.dialog.get_by_label("GPU share").fill("lots")
+    lab.fill("GPU share", "lots")
     expect(lab.dialog.get_by_role("button", name="Change")).to_be_disabled()
     lab.dialog.get_by_role("button", name="A quarter of a GPU").click()
     lab.answer("Change")  # It has no variables yet, so there is nothing to ask.

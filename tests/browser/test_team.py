@@ -19,14 +19,14 @@ def test_logging_in_from_the_sidebar_keeps_the_key_from_the_browser(site, open_l
 
         def log_in(button, key):
             lab.sidebar.get_by_role("button", name=button).click()
-            lab.dialog.get_by_label("Address").fill(controller.url)
-            lab.dialog.get_by_label("Key").fill(key)
+            lab.fill("Address", controller.url)
+            lab.fill("Key", key)
             lab.answer("Log In")
 
         log_in("Join a team", "aq_wrong")
         expect(lab.dialog).to_contain_text("That key is not valid")
         lab.screenshot("login")
-        lab.dialog.get_by_label("Key").fill(f" {key} ")
+        lab.fill("Key", f" {key} ")
         lab.answer("Log In")
         expect(lab.row("bob's sweep")).to_contain_text("Running")
         lab.sidebar.get_by_label("Project").select_option("vision")

@@ -54,7 +54,7 @@ def test_a_second_machine_joins_this_one_with_one_command(site, lab):
 
 
 def test_each_missing_prerequisite_is_named_with_its_fix(site, lab, dockers):
-    site.with_hosts(lab, "h1")
+    site.with_hosts(lab, "h1").start_controller()
     with lab.ssh_config.open("a") as config:
         config.write(f"Host stranger\nHostName {dockers[1].host.address}\nHostKeyAlias new\n")
     for address, complaint in [

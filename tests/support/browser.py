@@ -107,6 +107,11 @@ class Lab:
         title = self.page.locator(".aq-Session-name", has_text=re.compile(f"^{re.escape(name)}$"))
         return self.sidebar.locator(".aq-Session").filter(has=title).first
 
+    def fill(self, label, text):
+        # A dialog takes the focus only once the browser is idle, which may be amid the typing.
+        expect(self.dialog.locator(":focus")).to_have_count(1)
+        self.dialog.get_by_label(label).fill(text)
+
     def answer(self, label):
         self.dialog.get_by_role("button", name=label).click()
 

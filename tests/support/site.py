@@ -206,8 +206,11 @@ class Site:
         return VfolderFileSystem(Home(self.home).url)
 
     def start_controller(self):
+        """A controller answers before a node that is slow to connect does, so wait for both."""
         self.cli("ps")
-        return self.client()
+        client = self.client()
+        eventually(lambda: all("being connected" not in str(n.unreachable) for n in client.nodes()))
+        return client
 
     def controller_pid(self, demo=False):
         return Home(self.home, demo).controller_pid()
