@@ -383,6 +383,30 @@ class Conformance:
             with pytest.raises(EngineError):
                 await bench.engine.connect(ref, port)
 
+    async def test_a_member_connects_out_through_its_port_to_any_controller(self, bench):
+        ref = (await bench.spec("")).ref
+        script = """
+import contextlib, socket, sys, time
+peer = socket.create_connection(("127.0.0.1", int(sys.argv[1])))  # It is open from the start.
+while True:
+    with contextlib.suppress(OSError):
+        peer.sendall(b"ping")
+        print(peer.recv(4).decode(), flush=True)
+    while (peer := socket.socket()).connect_ex(("127.0.0.1", int(sys.argv[1]))):
+        time.sleep(0.05)
+"""
+        command = ["python3", "-c", script, str(bench.prepared.ports["web"])]
+        await bench.start(command, ref=ref, outward_ports=("web",))
+        for answer in (b"one!", b"two!"):
+            reader, writer = await bench.engine.accept(ref, "web")
+            assert await reader.readexactly(4) == b"ping"
+            writer.write(answer)
+            await bench.until_output(ref, answer)
+            writer.close()
+            await bench.restart()
+        with pytest.raises(EngineError, match="no port 'unknown'"):
+            await bench.engine.accept(ref, "unknown")
+
     async def test_a_member_has_a_route_back_to_the_controller(self, bench):
         ref = (await bench.spec("")).ref
         script = """

@@ -24,8 +24,16 @@ def peer_of(connection: socket.socket) -> Peer:
     return Peer(*_CREDENTIALS.unpack(raw))
 
 
-def is_own_connection(peer: tuple[str, int] | None, ours: tuple[str, int]) -> bool:
-    """Whether this account made a loopback TCP connection. Only Linux can say that it did not."""
+def is_own_connection(
+    peer: tuple[str, int] | None,
+    ours: tuple[str, int],
+    uid: int | None = None,
+    process: str = "self",
+) -> bool:
+    """Whether this account, or that one, made a loopback TCP connection in a process's network.
+
+    Only Linux can say that it did not.
+    """
     if not os.path.exists("/proc/self/net/tcp"):
         return True
     if peer is None:
@@ -36,10 +44,10 @@ def is_own_connection(peer: tuple[str, int] | None, ours: tuple[str, int]) -> bo
         for host, port in (peer, ours)
     ]
     for table in ("tcp", "tcp6"):
-        with suppress(OSError), open(f"/proc/self/net/{table}") as rows:
+        with suppress(OSError), open(f"/proc/{process}/net/{table}") as rows:
             for row in map(str.split, rows):
                 if row[1].endswith(ends[0]) and row[2].endswith(ends[1]):
-                    return int(row[7]) == os.getuid()
+                    return int(row[7]) == (os.getuid() if uid is None else uid)
     return False
 
 

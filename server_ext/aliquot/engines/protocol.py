@@ -161,6 +161,8 @@ class MemberSpec:
     mounts: tuple[MountSpec, ...] = ()
     input: Path | None = None
     """A file of any size, of which only the member can read its copy."""
+    outward_ports: tuple[str, ...] = ()
+    """Prepared ports of its loopback to which it can connect from the start. See `accept`."""
 
 
 class Cause(StrEnum):
@@ -385,3 +387,8 @@ class Engine(Protocol):
         self, ref: MemberRef, port: str | int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Open a TCP stream to a prepared port by name, or to any on which the member listens."""
+
+    async def accept(
+        self, ref: MemberRef, port: str
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """The next connection to one of its `outward_ports`. Other accounts' are turned away."""

@@ -10,6 +10,9 @@ from aliquot.client.sockets import short_path
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
+_relaying: set[asyncio.Task[object]] = set()
+"""Once its near side has sent all, nothing else keeps a relay from the garbage collector."""
+
 
 async def open_socket(url: str) -> Streams:
     with short_path(Path(unquote(url.removeprefix("unix://")))) as address:
@@ -22,6 +25,9 @@ async def relay(
     writer: asyncio.StreamWriter,
 ) -> None:
     """Until the far side has ended."""
+    if task := asyncio.current_task():
+        _relaying.add(task)
+        task.add_done_callback(_relaying.discard)
     with suppress(OSError), closing(writer):
         far_reader, far_writer = await connect()
         sending = asyncio.create_task(_copy(reader, far_writer))

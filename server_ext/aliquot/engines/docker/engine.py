@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aliquot.engines.content import content_of
 from aliquot.engines.docker import calls, containers, layout, observing, starting
-from aliquot.engines.docker.channels import splice
+from aliquot.engines.docker.channels import Channel, splice
 from aliquot.engines.docker.contact import Contact
 from aliquot.engines.docker.copies import RemoteCopies
 from aliquot.engines.docker.execution import RemoteExec
@@ -39,6 +39,7 @@ from aliquot.engines.protocol import (
     Program,
     Stamp,
 )
+from aliquot.engines.relay import Streams
 from aliquot.model.conditions import Conditions
 from aliquot.model.config import NodeConfig, PoolConfig
 from aliquot.model.errors import InvalidInput, quoted
@@ -282,7 +283,16 @@ class DockerEngine:
     async def connect(
         self, ref: MemberRef, port: str | int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        channel = await (await self._helper_of(ref)).open(Service.connect, ref, port)
+        return await self._stream(
+            await (await self._helper_of(ref)).open(Service.connect, ref, port)
+        )
+
+    async def accept(self, ref: MemberRef, port: str) -> Streams:
+        return await self._stream(
+            await (await self._helper_of(ref)).open(Service.accept, ref, port)
+        )
+
+    async def _stream(self, channel: Channel) -> Streams:
         await calls.accepted(channel)
         ours, theirs = socket.socketpair()
         task = asyncio.create_task(splice(channel, *await asyncio.open_connection(sock=ours)))

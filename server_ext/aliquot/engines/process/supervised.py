@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import signal
+import socket
 import stat
 import uuid
 from abc import ABC, abstractmethod
@@ -15,11 +16,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from aliquot.client.sockets import is_own_connection
 from aliquot.engines.copies import LocalCopies
 from aliquot.engines.process import processes
 from aliquot.engines.process.devices import NOTHING, Devices, Running
 from aliquot.engines.process.execution import ProcessExec
 from aliquot.engines.process.member_folder import MemberFolder, member_status
+from aliquot.engines.process.outward import Address, OutwardPort
 from aliquot.engines.process.ports import choose_ports
 from aliquot.engines.protocol import (
     Cause,
@@ -31,6 +34,7 @@ from aliquot.engines.protocol import (
     MemberStatus,
     NodeStats,
 )
+from aliquot.engines.relay import Streams
 from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import InvalidInput
 from aliquot.model.frames import Output, Stream
@@ -89,6 +93,7 @@ class Supervised(ABC):
         )
         self._topologies: Mapping[str, Topology] = {}
         self._devices: Devices | None = None
+        self._outward: dict[str, dict[str, OutwardPort]] = {}
         self._spawning: dict[str, asyncio.Lock] = {}
         self._ports: dict[str, dict[str, int]] = {
             file.parent.name: _read_ports(file) for file in self._members.glob(f"*/{_PORTS_FILE}")
@@ -142,6 +147,34 @@ class Supervised(ABC):
             raise EngineError(f"The member does not listen on the port {port!r}.")
         return number
 
+    async def accept(self, ref: MemberRef, port: str) -> Streams:
+        return await (await self._listen(ref, port)).accept()
+
+    async def _listen(self, ref: MemberRef, port: str) -> OutwardPort:
+        if (number := self._ports.get(ref.id, {}).get(port)) is None:
+            raise EngineError(f"The member has no port {port!r}.")
+        ports = self._outward.setdefault(ref.id, {})
+        outward = ports.setdefault(port, OutwardPort(partial(self._is_members, ref)))
+        with explained(f"listen on the member's port {port!r}"):
+            await outward.open(number, partial(self._socket_of, ref))
+        return outward
+
+    async def _socket_of(self, ref: MemberRef) -> socket.socket:
+        """A new one, in the member's network."""
+        return socket.socket()
+
+    def _is_members(self, ref: MemberRef, peer: Address | None, ours: Address) -> bool:
+        uid = int(ref.account.split(":")[0]) if ref.account else os.getuid()
+        return is_own_connection(peer, ours, uid, self._network_of(ref))
+
+    def _network_of(self, ref: MemberRef) -> str:
+        """The name, below /proc, of a process that is in it."""
+        return "self"
+
+    def _stop_listening(self, member_id: str) -> None:
+        for outward in self._outward.pop(member_id, {}).values():
+            outward.close()
+
     async def _claim(self, spec: MemberSpec) -> int | None:
         devices = self._devices_of(spec.ref.node)
         return await devices.claim(spec) if devices else None
@@ -150,6 +183,8 @@ class Supervised(ABC):
         return None if self._topologies[node].simulated else self._devices
 
     async def close(self) -> None:
+        for member_id in list(self._outward):
+            self._stop_listening(member_id)
         if self._devices:
             self._devices.close()
 
@@ -157,6 +192,7 @@ class Supervised(ABC):
         for ref in members:
             if self._devices:
                 self._devices.release(ref)
+            self._stop_listening(ref.id)
             self._ports.pop(ref.id, None)
             self._spawning.pop(ref.id, None)
             await to_the_end(partial(remove_tree, self._folder(ref).path))
@@ -168,6 +204,8 @@ class Supervised(ABC):
             await self.stop(spec.ref, grace=0)
         async with self._spawning.setdefault(spec.ref.id, asyncio.Lock()):
             if self._needs_spawning(spec):
+                for port in spec.outward_ports:
+                    await self._listen(spec.ref, port)
                 await self._spawn(spec)
 
         with folder.changes() as changes:

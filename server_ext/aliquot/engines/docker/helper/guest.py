@@ -7,6 +7,7 @@ from typing import Any
 
 from aliquot.engines.docker.helper.members import ContainerMembers
 from aliquot.engines.docker.layout import MEMBER
+from aliquot.engines.process.outward import Address
 from aliquot.engines.protocol import MemberRef, MemberSpec, MemberStatus
 from aliquot.node.container import GUEST_FOLDER
 
@@ -39,6 +40,9 @@ class Guest(ContainerMembers):
 
     def _supervisor(self, ref: MemberRef) -> int:
         return int(self._running(ref)["pid"])
+
+    def _is_members(self, ref: MemberRef, peer: Address | None, ours: Address) -> bool:
+        return True  # This kernel's loopback is the member's alone.
 
     def _reaches(self, folder: Path) -> bool:
         return True

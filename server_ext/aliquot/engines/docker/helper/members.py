@@ -149,8 +149,7 @@ class ContainerMembers(Supervised):
     async def connect(self, ref: MemberRef, port: str | int) -> Streams:
         number = await self._port_number(ref, port)
         with explained(f"connect to the member's port {port!r}"):
-            _, (file,) = await self._ask(ref, {"op": "socket"})
-            inside = socket.socket(fileno=file)
+            inside = await self._socket_of(ref)
             try:
                 inside.setblocking(False)
                 await asyncio.get_running_loop().sock_connect(inside, (LOOPBACK, number))
@@ -159,6 +158,14 @@ class ContainerMembers(Supervised):
             except BaseException:
                 inside.close()
                 raise
+
+    async def _socket_of(self, ref: MemberRef) -> socket.socket:
+        _, (file,) = await self._ask(ref, {"op": "socket"})
+        return socket.socket(fileno=file)
+
+    def _network_of(self, ref: MemberRef) -> str:
+        with self._init(ref) as init:
+            return str(peer_of(init).pid)
 
     def log_files(self, ref: MemberRef) -> list[Path]:
         found = sorted(self._log_folder(ref).glob("[0-9]*"))

@@ -185,6 +185,11 @@ class Service:
         await calls.send(channel, None)
         await splice(channel, *streams)
 
+    async def accept(self, channel: Channel, ref: MemberRef, port: str) -> None:
+        streams = await self._members.accept(ref, port)
+        await calls.send(channel, None)
+        await splice(channel, *streams)
+
     # Files
 
     async def put_file(self, channel: Channel, ref: MemberRef, path: str) -> None:
