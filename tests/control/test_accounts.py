@@ -142,7 +142,8 @@ def test_a_local_port_serves_only_its_own_account(site):
     server = site.with_one_gpu().serve()
     job = server.client().submit([sys.executable, "-c", ECHO_SERVER, "127.0.0.1", "0"])
     port = int(eventually(lambda: job.logs().endswith("\n") and job.logs()).split()[1])
-    local = LocalPort(Api(Connection(Destination(server.url, server.token))), job.id, port)
+    api = Api(Connection(Destination(server.url, server.token)))
+    local = LocalPort(lambda: api.tunnel(job.id, port))
     number = background_loop.run(local.open())
 
     def echo_as(uid):

@@ -25,6 +25,7 @@ PEOPLE = USERS - {"member"}
 OWNER = {"owner", "member", "admin"}
 OVERSEERS = OWNER | {"lead"}
 ADMIN = {"admin"}
+IN_THE_PROJECT = USERS - {"stranger"}
 READERS = OWNER | {"peer", "lead"}
 """The owner's vfolder is shared with `peer` to read, and with `lead` to write."""
 WRITERS = READERS - {"peer"}
@@ -75,6 +76,10 @@ RULES = {
     "POST projects/{name}": (ADMIN, {"quota": {}}),
     "POST projects/{name}/remove": (ADMIN, None, 409),
     "POST projects/{name}/members": ({"lead", "admin"}, {"user": "peer"}),
+    "GET projects/{name}/mlflow": (IN_THE_PROJECT,),
+    "POST projects/{name}/mlflow": ({"lead", "admin"}, {"uri": None}),
+    "POST projects/{name}/mlflow/start": (IN_THE_PROJECT, {"vfolder": "absent"}, 404),
+    "WEBSOCKET projects/{name}/mlflow/tunnel": (IN_THE_PROJECT,),
     "GET keys": (PEOPLE,),
     "POST keys": (PEOPLE, {}),
     "POST keys/{name}/revoke": ({"owner", "admin"},),
@@ -114,6 +119,7 @@ FOR_JUPYTERS_USER = {
     "aliquot.server.login_routes.LoginHandler",
     "aliquot.server.login_routes.LogoutHandler",
     "aliquot.server.sidebar._JobsHandler",
+    "aliquot.server.sidebar._MlflowHandler",
     "aliquot.server.sidebar._OutputsHandler",
 }
 """So are all of Jupyter's own, but for those that it leaves open:"""

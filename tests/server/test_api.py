@@ -143,7 +143,8 @@ def test_events_tell_of_holders_and_of_places_in_the_queue(client, tmp_path):
 def test_the_tunnel_carries_a_stream_to_a_members_own_port_only(server, client):
     job = client.submit([sys.executable, "-c", ECHO_SERVER, "127.0.0.1", "0"])
     port = int(eventually(lambda: job.logs().endswith("\n") and job.logs()).split()[1])
-    local = LocalPort(Api(Connection(find_destination(server.url, server.token))), job.id, port)
+    api = Api(Connection(find_destination(server.url, server.token)))
+    local = LocalPort(lambda: api.tunnel(job.id, port))
     with socket.create_connection(("127.0.0.1", background_loop.run(local.open()))) as stream:
         stream.sendall(b"ping" * 2_000_000)
         stream.shutdown(socket.SHUT_WR)

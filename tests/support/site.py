@@ -114,6 +114,7 @@ class Site:
             "HOME": str(folder / "user"),
             "ALIQUOT_HOME": str(self.home),
             "AWS_EC2_METADATA_DISABLED": "true",
+            "MLFLOW_DISABLE_TELEMETRY": "true",
         }
         self.launcher = []
         """Goes before every command."""

@@ -63,6 +63,147 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Follow sessions and nodes.
+         * @description Each message is an `Event`. Without `after` the first is a snapshot. With it, every change
+         *     since is replayed, also across restarts of the controller, and then the nodes are sent.
+         */
+        get: operations["events"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/output": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Stream an attempt's output, byte for byte.
+         * @description A binary message is one byte for the stream (1 for standard output, 2 for standard error), an
+         *     eight-byte big-endian cursor, and the data. The text message `{"end": true}` comes last.
+         */
+        get: operations["output"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/tunnel/{port}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Open a TCP stream to a port on which the member listens.
+         * @description `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive
+         *     or service session's `main`. Binary messages carry the bytes; an empty one from the client ends
+         *     its input.
+         */
+        get: operations["tunnel"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/exec": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Run a further command inside a running member.
+         * @description The client first sends an `ExecRequest`. Then its binary messages are input, which an empty one
+         *     ends, and its text messages are each a `TerminalSize`. The server sends output as on the route
+         *     `output`, and last either `{"exit_code": N}` or an error.
+         */
+        get: operations["execute"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/mlflow": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Describe the tracking server of one of the caller's projects. */
+        get: operations["mlflow_server"];
+        put?: never;
+        /** Try a tracking server, and give it to a project's sessions. For its administrators. */
+        post: operations["set_mlflow"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/mlflow/start": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Run a tracking server for a project, as a session of the caller's, unless it has one. */
+        post: operations["start_mlflow"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/mlflow/tunnel": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Open a TCP stream to that server, as a session's `tunnel` does. For the project's members.
+         * @description It speaks HTTP below `/aliquot-mlflow/PROJECT`, to the host `127.0.0.1` or `localhost`.
+         */
+        get: operations["mlflow_tunnel"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/usage": {
         parameters: {
             query?: never;
@@ -519,91 +660,6 @@ export interface paths {
         };
         /** Read the end of an attempt's output, both streams in order, as plain text. */
         get: operations["logs"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/events": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Follow sessions and nodes.
-         * @description Each message is an `Event`. Without `after` the first is a snapshot. With it, every change
-         *     since is replayed, also across restarts of the controller, and then the nodes are sent.
-         */
-        get: operations["events"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/sessions/{id}/output": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Stream an attempt's output, byte for byte.
-         * @description A binary message is one byte for the stream (1 for standard output, 2 for standard error), an
-         *     eight-byte big-endian cursor, and the data. The text message `{"end": true}` comes last.
-         */
-        get: operations["output"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/sessions/{id}/tunnel/{port}": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Open a TCP stream to a port on which the member listens.
-         * @description `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive
-         *     session's `main`. Binary messages carry the bytes; an empty one from the client ends its input.
-         */
-        get: operations["tunnel"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/sessions/{id}/exec": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Run a further command inside a running member.
-         * @description The client first sends an `ExecRequest`. Then its binary messages are input, which an empty one
-         *     ends, and its text messages are each a `TerminalSize`. The server sends output as on the route
-         *     `output`, and last either `{"exit_code": N}` or an error.
-         */
-        get: operations["execute"];
         put?: never;
         post?: never;
         delete?: never;
@@ -1339,6 +1395,11 @@ export interface components {
              */
             grace?: (number | string) | null;
             /**
+             * @description Track it as one run, on the server in its `MLFLOW_TRACKING_URI` or else on its project's.
+             * @default null
+             */
+            mlflow?: components["schemas"]["MlflowRequest"] | null;
+            /**
              * Array
              * @description One session is made for each of these indexes.
              */
@@ -1855,7 +1916,7 @@ export interface components {
          * Kind
          * @enum {string}
          */
-        Kind: "batch" | "kernel" | "interactive";
+        Kind: "batch" | "kernel" | "interactive" | "service";
         /** LimitView */
         LimitView: {
             /** Enforced */
@@ -1934,6 +1995,152 @@ export interface components {
             limits: {
                 [key: string]: components["schemas"]["LimitView"];
             };
+        };
+        /**
+         * MlflowRequest
+         * @description A plain name stands for `experiment`.
+         */
+        MlflowRequest: {
+            /**
+             * Experiment
+             * @description The session gets a new run in it. It is made if need be.
+             * @default null
+             */
+            experiment?: string | null;
+            /**
+             * Run Id
+             * @description Instead: a run that exists.
+             * @default null
+             */
+            run_id?: string | null;
+        };
+        /** MlflowRunView */
+        MlflowRunView: {
+            /** Experiment */
+            experiment: string;
+            /** Experiment Id */
+            experiment_id: string;
+            /**
+             * Run Id
+             * @description Null until the server has made it.
+             */
+            run_id: string | null;
+            /**
+             * Uri
+             * @description The server's; or null, if Aliquot hosts it.
+             */
+            uri: string | null;
+            /**
+             * Project
+             * @description Whose server it is, if Aliquot hosts it.
+             */
+            project: string | null;
+            /**
+             * Page
+             * @description The run's in MLflow's web interface, below the server's URI.
+             */
+            page: string | null;
+            /**
+             * Open
+             * @description The server has yet to be told how the session ended.
+             */
+            open: boolean;
+            /**
+             * Problem
+             * @description Why the run is behind its session.
+             */
+            problem: string | null;
+        };
+        /** MlflowServerView */
+        MlflowServerView: {
+            /** Project */
+            project: string;
+            /**
+             * Uri
+             * @description Of a server that exists elsewhere.
+             */
+            uri: string | null;
+            /**
+             * Secrets
+             * @description Names only.
+             */
+            secrets: string[];
+            /** @description The latest in which Aliquot has hosted one. */
+            session: components["schemas"]["SessionView"] | null;
+            /**
+             * Ready
+             * @description That session answers.
+             */
+            ready: boolean;
+        };
+        /** MlflowSetting */
+        MlflowSetting: {
+            /**
+             * Uri
+             * @description Of a tracking server that exists. Null leaves the project without one.
+             */
+            uri: string | null;
+            /**
+             * Secrets
+             * @description Write-only variables for the project's sessions, such as `MLFLOW_TRACKING_TOKEN`.
+             * @default {}
+             */
+            secrets?: {
+                [key: string]: string;
+            };
+        };
+        /**
+         * MlflowStart
+         * @description A server that has run before keeps its vfolder; and its image, environment and `env`, unless
+         *     one of those is given.
+         */
+        MlflowStart: {
+            /**
+             * Vfolder
+             * @description Holds its database and artifacts. By default the project's `mlflow`, which is made.
+             * @default null
+             */
+            vfolder?: string | null;
+            /**
+             * Image
+             * @default null
+             */
+            image?: string | null;
+            /**
+             * Environment
+             * @description Either must have MLflow. By default it runs in the controller's own Python.
+             * @default null
+             */
+            environment?: string | null;
+            /**
+             * Env
+             * @default null
+             */
+            env?: {
+                [key: string]: string;
+            } | null;
+            /**
+             * Cpu
+             * @default null
+             */
+            cpu?: (number | string) | null;
+            /**
+             * Memory
+             * @default null
+             */
+            memory?: (number | string) | null;
+            /**
+             * Pool
+             * @default null
+             */
+            pool?: string | null;
+            /**
+             * Selector
+             * @default null
+             */
+            selector?: {
+                [key: string]: string;
+            } | null;
         };
         /**
          * Mode
@@ -2226,6 +2433,11 @@ export interface components {
             wait: components["schemas"]["WaitView"] | null;
             /** Pool */
             pool: string;
+            /**
+             * Image
+             * @description The one that it would run in, which may be the pool's.
+             */
+            image: string | null;
             /** Node */
             node: string | null;
             /** Gpus */
@@ -2821,6 +3033,11 @@ export interface components {
              * @default null
              */
             grace?: (number | string) | null;
+            /**
+             * @description Track it as one run, on the server in its `MLFLOW_TRACKING_URI` or else on its project's.
+             * @default null
+             */
+            mlflow?: components["schemas"]["MlflowRequest"] | null;
         };
         /** SessionView */
         SessionView: {
@@ -2925,6 +3142,7 @@ export interface components {
             array: components["schemas"]["ArrayView"] | null;
             /** Kernel Id */
             kernel_id: string | null;
+            mlflow: components["schemas"]["MlflowRunView"] | null;
             /** Notes */
             notes: string[];
             /**
@@ -3605,6 +3823,274 @@ export interface operations {
                 content: {
                     "application/octet-stream": unknown;
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    events: {
+        parameters: {
+            query?: {
+                /** @description The id of the last event seen. */
+                after?: number | null;
+                /** @description Only this session's events, and no nodes. */
+                session?: string | null;
+                /** @description Count as the client of `session`, a kernel or one with a `grace`, while connected. */
+                hold?: boolean;
+                /** @description Also send each node's measurements, every two seconds. */
+                telemetry?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A WebSocket. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    output: {
+        parameters: {
+            query?: {
+                /** @description Whose output. By default the first member's. */
+                member?: string | null;
+                /** @description By default the latest. */
+                attempt?: number | null;
+                /** @description The cursor of the last message seen. */
+                after?: number;
+                /** @description Begin about this many bytes before the end. */
+                tail?: number | null;
+                /** @description Go on until the attempt has ended. */
+                follow?: boolean;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A WebSocket. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    tunnel: {
+        parameters: {
+            query?: {
+                /** @description By default the first. */
+                member?: string | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+                port: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A WebSocket. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    execute: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A WebSocket. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    mlflow_server: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MlflowServerView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    set_mlflow: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["MlflowSetting"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MlflowServerView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    start_mlflow: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["MlflowStart"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MlflowServerView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    mlflow_tunnel: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A WebSocket. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {
@@ -4542,144 +5028,6 @@ export interface operations {
                 content: {
                     "text/plain": string;
                 };
-            };
-            /** @description An error. */
-            default: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["ErrorReply"];
-                };
-            };
-        };
-    };
-    events: {
-        parameters: {
-            query?: {
-                /** @description The id of the last event seen. */
-                after?: number | null;
-                /** @description Only this session's events, and no nodes. */
-                session?: string | null;
-                /** @description Count as the client of `session`, a kernel or one with a `grace`, while connected. */
-                hold?: boolean;
-                /** @description Also send each node's measurements, every two seconds. */
-                telemetry?: boolean;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description A WebSocket. */
-            101: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
-            };
-            /** @description An error. */
-            default: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["ErrorReply"];
-                };
-            };
-        };
-    };
-    output: {
-        parameters: {
-            query?: {
-                /** @description Whose output. By default the first member's. */
-                member?: string | null;
-                /** @description By default the latest. */
-                attempt?: number | null;
-                /** @description The cursor of the last message seen. */
-                after?: number;
-                /** @description Begin about this many bytes before the end. */
-                tail?: number | null;
-                /** @description Go on until the attempt has ended. */
-                follow?: boolean;
-            };
-            header?: never;
-            path: {
-                id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description A WebSocket. */
-            101: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
-            };
-            /** @description An error. */
-            default: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["ErrorReply"];
-                };
-            };
-        };
-    };
-    tunnel: {
-        parameters: {
-            query?: {
-                /** @description By default the first. */
-                member?: string | null;
-            };
-            header?: never;
-            path: {
-                id: string;
-                port: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description A WebSocket. */
-            101: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
-            };
-            /** @description An error. */
-            default: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["ErrorReply"];
-                };
-            };
-        };
-    };
-    execute: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path: {
-                id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description A WebSocket. */
-            101: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
             };
             /** @description An error. */
             default: {

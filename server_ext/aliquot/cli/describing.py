@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from aliquot.client.wording import clock, place_of
+from aliquot.client.wording import clock, place_of, run_of
 from aliquot.model.node_views import NodeView
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.topology import DeviceKind, Gpu, Topology, format_cpu_list
@@ -81,6 +81,8 @@ def session_details(session: SessionView) -> list[Row]:
         ("may be stopped from", session.idle and clock(session.idle.stops_after)),
         ("after", ", ".join(session.after)),
         ("array", array and f"{array.id}, index {array.index}"),
+        ("mlflow", session.mlflow and run_of(session.mlflow)),
+        ("mlflow is behind", session.mlflow and session.mlflow.problem),
         ("notes", "\n".join(session.notes)),
         ("time limit", session.time_limit and format_duration(session.time_limit)),
         ("workdir", session.workdir),

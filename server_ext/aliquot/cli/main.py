@@ -16,6 +16,7 @@ from aliquot.cli import (
     fs,
     login,
     machines,
+    mlflow,
     node,
     reports,
     run,
@@ -55,6 +56,7 @@ app.command()(copying.cp)
 app.command()(copying.result)
 app.add_typer(vfolder.app, name="vfolder")
 app.add_typer(fs.app, name="fs")
+app.add_typer(mlflow.app, name="mlflow")
 app.command()(machines.nodes)
 app.add_typer(node.app, name="node")
 app.command()(top.top)

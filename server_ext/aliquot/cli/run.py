@@ -20,7 +20,7 @@ def _option(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, show_default=False)
 
 
-def _shared(name: str) -> Any:
+def shared_flag(name: str) -> Any:
     flag = FLAGS[name]
     spelling = "--" + name.replace("_", "-")
     return typer.Option(spelling, metavar=flag.metavar, help=flag.help, show_default=False)
@@ -45,33 +45,34 @@ def run(
     command: Annotated[
         list[str] | None, typer.Argument(metavar="[--] COMMAND... | NOTEBOOK")
     ] = None,
-    gpu: Annotated[str | None, _shared("gpu")] = None,
-    gpu_memory: Annotated[str | None, _shared("gpu_memory")] = None,
-    gpu_model: Annotated[str | None, _shared("gpu_model")] = None,
-    cpu: Annotated[str | None, _shared("cpu")] = None,
-    memory: Annotated[str | None, _shared("memory")] = None,
-    members: Annotated[int | None, _shared("members")] = None,
-    nodes: Annotated[int | None, _shared("nodes")] = None,
-    share_devices: Annotated[bool, _shared("share_devices")] = False,
-    selector: Annotated[list[str] | None, _shared("selector")] = None,
-    image: Annotated[str | None, _shared("image")] = None,
-    environment: Annotated[str | None, _shared("environment")] = None,
-    workdir: Annotated[str | None, _shared("workdir")] = None,
-    mount: Annotated[list[str] | None, _shared("mount")] = None,
-    env: Annotated[list[str] | None, _shared("env")] = None,
-    secret: Annotated[list[str] | None, _shared("secret")] = None,
-    label: Annotated[list[str] | None, _shared("label")] = None,
-    pool: Annotated[str | None, _shared("pool")] = None,
-    project: Annotated[str | None, _shared("project")] = None,
-    time_limit: Annotated[str | None, _shared("time_limit")] = None,
-    retries: Annotated[int | None, _shared("retries")] = None,
-    priority: Annotated[int | None, _shared("priority")] = None,
-    preemptible: Annotated[bool, _shared("preemptible")] = False,
-    after: Annotated[list[str] | None, _shared("after")] = None,
-    start_at: Annotated[str | None, _shared("start_at")] = None,
+    gpu: Annotated[str | None, shared_flag("gpu")] = None,
+    gpu_memory: Annotated[str | None, shared_flag("gpu_memory")] = None,
+    gpu_model: Annotated[str | None, shared_flag("gpu_model")] = None,
+    cpu: Annotated[str | None, shared_flag("cpu")] = None,
+    memory: Annotated[str | None, shared_flag("memory")] = None,
+    members: Annotated[int | None, shared_flag("members")] = None,
+    nodes: Annotated[int | None, shared_flag("nodes")] = None,
+    share_devices: Annotated[bool, shared_flag("share_devices")] = False,
+    selector: Annotated[list[str] | None, shared_flag("selector")] = None,
+    image: Annotated[str | None, shared_flag("image")] = None,
+    environment: Annotated[str | None, shared_flag("environment")] = None,
+    workdir: Annotated[str | None, shared_flag("workdir")] = None,
+    mount: Annotated[list[str] | None, shared_flag("mount")] = None,
+    env: Annotated[list[str] | None, shared_flag("env")] = None,
+    secret: Annotated[list[str] | None, shared_flag("secret")] = None,
+    label: Annotated[list[str] | None, shared_flag("label")] = None,
+    pool: Annotated[str | None, shared_flag("pool")] = None,
+    project: Annotated[str | None, shared_flag("project")] = None,
+    time_limit: Annotated[str | None, shared_flag("time_limit")] = None,
+    retries: Annotated[int | None, shared_flag("retries")] = None,
+    priority: Annotated[int | None, shared_flag("priority")] = None,
+    preemptible: Annotated[bool, shared_flag("preemptible")] = False,
+    after: Annotated[list[str] | None, shared_flag("after")] = None,
+    start_at: Annotated[str | None, shared_flag("start_at")] = None,
     array: Annotated[str | None, _option("INDEXES", "A session for each, as in 0-9.")] = None,
     array_limit: Annotated[int | None, _option("N", "How many of those run at once.")] = None,
-    name: Annotated[str | None, _shared("name")] = None,
+    name: Annotated[str | None, shared_flag("name")] = None,
+    mlflow: Annotated[str | None, shared_flag("mlflow")] = None,
     parameter: Annotated[
         list[str] | None,
         typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="A notebook's parameter."),
@@ -86,7 +87,7 @@ def run(
     """Run a command or a notebook on a share; stream its output and exit with its code."""
     from aliquot.cli import following
     from aliquot.client.options import array_request, session_request
-    from aliquot.client.wording import how_it_waits
+    from aliquot.client.wording import how_it_waits, run_of
     from aliquot.model.requests import ArrayRequest
 
     options: dict[str, Any] = {}
@@ -111,6 +112,7 @@ def run(
         "time_limit": time_limit,
         "retries": retries,
         "name": name,
+        "mlflow": mlflow,
         "share_devices": share_devices or None,
         "priority": priority,
         "preemptible": preemptible or None,
@@ -156,6 +158,8 @@ def run(
         session = sessions[0]
         for note in [*session.notes, *(await api.info()).warnings]:
             say(note)
+        if session.mlflow and not session.array:
+            say(f"MLflow: {run_of(session.mlflow)}")
         if session.array:
             say(f"Submitted {len(sessions)} sessions. `wait` and `stop` take the array's id.")
             print_json(sessions) if as_json else print(session.array.id)

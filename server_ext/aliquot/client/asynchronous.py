@@ -14,6 +14,7 @@ from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.destination import find_destination
 from aliquot.client.following import Follower, Line, as_lines
+from aliquot.client.mlflow import AsyncMlflow
 from aliquot.client.options import (
     Arguments,
     CallOptions,
@@ -186,6 +187,7 @@ class AsyncClient:
         patience: float = 0,
     ) -> None:
         self._api = Api(Connection(find_destination(url, token, ca_file, patience)))
+        self._mlflow = AsyncMlflow(self._api)
 
     @property
     def url(self) -> str:
@@ -194,6 +196,10 @@ class AsyncClient:
     @property
     def vfolders(self) -> AsyncVfolders:
         return AsyncVfolders(self._api.connection)
+
+    @property
+    def mlflow(self) -> AsyncMlflow:
+        return self._mlflow
 
     async def submit(self, command: Arguments, **options: Unpack[SubmitOptions]) -> AsyncSession:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""
@@ -312,6 +318,7 @@ class AsyncClient:
         return self._api.events(after=after)
 
     async def close(self) -> None:
+        await self.mlflow.close()
         await self._api.connection.close()
 
     async def __aenter__(self) -> Self:

@@ -11,6 +11,7 @@ from aliquot.client import results
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
 from aliquot.client.following import Line
+from aliquot.client.mlflow import Mlflow
 from aliquot.client.options import (
     Arguments,
     CallOptions,
@@ -133,6 +134,10 @@ class Client:
     @property
     def vfolders(self) -> Vfolders:
         return Vfolders(lambda: self._async.vfolders)
+
+    @property
+    def mlflow(self) -> Mlflow:
+        return Mlflow(lambda: self._async.mlflow)
 
     def submit(self, command: Arguments, **options: Unpack[SubmitOptions]) -> Session:
         """Queue a command. Raises `InvalidInput` at once if it could never run."""

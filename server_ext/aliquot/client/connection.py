@@ -54,6 +54,10 @@ class Connection:
         self._resources = ExitStack()
         self._has_answered = False
 
+    @property
+    def destination(self) -> Destination:
+        return self._destination
+
     async def send(
         self,
         method: str,

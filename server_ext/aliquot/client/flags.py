@@ -39,6 +39,7 @@ FLAGS = {
     "preemptible": Flag(None, "It may be stopped and requeued."),
     "after": Flag("ID", "Start once this has succeeded.", "after"),
     "start_at": Flag("TIME", "22:00, 2027-03-01T22:00 or +2h."),
+    "mlflow": Flag("EXPERIMENT", "Track it as a run of this experiment."),
     "name": Flag("NAME", "A name to find it by."),
 }
 PAIRED = "env", "secret", "label", "selector"

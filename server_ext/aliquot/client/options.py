@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypedDict, Unpack
 from aliquot.client.destination import HUB_TOKENS
 from aliquot.client.home import host_id
 from aliquot.client.shorthands import parse_indexes, parse_moment
+from aliquot.model import mlflow
 from aliquot.model.errors import InvalidInput, quoted, suggestion
 from aliquot.model.requests import (
     MAX_ARRAY,
@@ -80,6 +81,7 @@ class SessionOptions(SizeOptions, total=False):
     idempotency_key: str | None
     grace: int | str | timedelta | None
     caller: CallerOptions | None
+    mlflow: str | Mapping[str, str] | None
 
 
 class SubmitOptions(SessionOptions, total=False):
@@ -162,11 +164,14 @@ def absolute(folder: str) -> str | None:
 
 def caller(variables: Mapping[str, str], workdir: str | None) -> dict[str, Any]:
     """A folder and variables, less those that no member may or can be given."""
+    not_its_own = {*HUB_TOKENS, *variables.get(mlflow.SET_BY_ALIQUOT, "").split(",")}
+    if variables.get(mlflow.URI_VARIABLE) != variables.get(mlflow.GIVEN_URI):
+        not_its_own.discard(mlflow.URI_VARIABLE)
     passed = {
         name: value
         for name, value in variables.items()
         if name
-        and not (is_reserved_variable(name) or name in HUB_TOKENS)
+        and not (is_reserved_variable(name) or name in not_its_own)
         and _is_text(name + value)
     }
     return {"host_id": host_id(), "workdir": workdir, "variables": passed}

@@ -1,15 +1,15 @@
 """A local TCP port that leads to a member's port, through the API."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from aliquot.client.api import Api
 from aliquot.client.sockets import is_own_connection
-from aliquot.model.errors import AliquotError
+from aliquot.model.errors import AliquotError, Conflict
 
 LOOPBACK = "127.0.0.1"
 
@@ -25,18 +25,20 @@ class LocalPort:
     """
 
     def __init__(
-        self, api: Api, session_id: str, port: str | int, before_sending: Hook | None = None
+        self, connect: Callable[[], Awaitable[ClientConnection]], before_sending: Hook | None = None
     ) -> None:
         self._before_sending = before_sending
-        self._api = api
-        self._target = session_id, port
+        self._connect = connect
         self._server: asyncio.Server | None = None
         self._relays: set[asyncio.Task[None]] = set()
 
-    async def open(self) -> int:
-        self._server = await asyncio.start_server(self._accept, LOOPBACK, 0)
-        port: int = self._server.sockets[0].getsockname()[1]
-        return port
+    async def open(self, port: int = 0) -> int:
+        try:
+            self._server = await asyncio.start_server(self._accept, LOOPBACK, port)
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise Conflict(f"Cannot listen on the port {port}: {cause}. Choose another.") from None
+        return int(self._server.sockets[0].getsockname()[1])
 
     async def close(self) -> None:
         if self._server:
@@ -55,7 +57,7 @@ class LocalPort:
             ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
             if not await asyncio.to_thread(is_own_connection, *ends):
                 return
-            async with await self._api.tunnel(*self._target) as socket:
+            async with await self._connect() as socket:
                 sending = asyncio.create_task(_send(reader, socket, self._before_sending))
                 try:
                     while True:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from aliquot.model.states import Reason
-from aliquot.model.views import MemberView, SessionView
+from aliquot.model.views import MemberView, MlflowRunView, SessionView
 
 
 def clock(time: datetime | None) -> str | None:
@@ -25,3 +25,9 @@ def how_it_waits(session: SessionView) -> str:
     return f"waits{place}. {session.message}" + (
         f" It should start by {clock(start)}." if start else ""
     )
+
+
+def run_of(run: MlflowRunView) -> str:
+    which = f"run {run.run_id}" if run.run_id else "a run, yet to be made,"
+    where = f"at {run.uri}{run.page or ''}" if run.uri else f"on the server of {run.project}"
+    return f"{which} of the experiment {run.experiment!r}, {where}"

@@ -44,14 +44,15 @@ def report(
     until: str | None,
     by: Collection[Grouping],
     is_wanted: Callable[[Whose], bool],
+    session: str | None = None,
 ) -> list[UsageRow]:
     """Blocks, and may run on any thread. Both months are included."""
     now = time.time()
     start, end = _bounds(since)[0] if since else 0, _bounds(until)[1] if until else math.inf
     groups: dict[tuple[object, ...], _Sums] = defaultdict(_Sums)
     with snapshot(location) as connection:
-        measured = ledger.measurements(connection, since or "")
-        for tenure in ledger.tenures(connection, start, min(end, now)):
+        measured = ledger.measurements(connection, since or "", session)
+        for tenure in ledger.tenures(connection, start, min(end, now), session):
             whose, currency = tenure.whose, tenure.prices and tenure.prices.currency
             period = max(tenure.start, start), min(tenure.end or now, end)
             for month, seconds in _by_month(*period) if is_wanted(whose) else ():
@@ -66,6 +67,11 @@ def report(
                         measured.pop((whose.session, month), Measured())
                     )
     return [_row(key, groups[key]) for key in sorted(groups, key=lambda key: [*map(str, key)])]
+
+
+def of_session(location: Location, session: str) -> list[UsageRow]:
+    """Over all its attempts. Blocks."""
+    return report(location, None, None, (), lambda _whose: True, session)
 
 
 def _row(key: tuple[object, ...], sums: _Sums) -> UsageRow:

@@ -23,6 +23,8 @@ from aliquot.control.locating import database_of
 from aliquot.control.member_tokens import MemberTokens
 from aliquot.control.members import Members
 from aliquot.control.meter import Meter
+from aliquot.control.mlflow.parts import Mlflow
+from aliquot.control.mlflow.starting import Starter
 from aliquot.control.monitor import Monitor
 from aliquot.control.outputs import Outputs
 from aliquot.control.reclaimer import Reclaimer
@@ -43,7 +45,7 @@ from aliquot.model.config import load_config
 from aliquot.model.errors import Conflict
 from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
 from aliquot.model.requests import NodeRequest
-from aliquot.model.states import Kind, Reason
+from aliquot.model.states import Reason
 from aliquot.model.views import Event, SessionView
 
 
@@ -77,6 +79,18 @@ class Controller:
         self.members = Members(sessions, inventory)
         self.outputs = Outputs(inventory, self.files)
         self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team)
+        self.meter = Meter(sessions, monitor)
+        self.mlflow = mlflow = Mlflow(
+            home.state / "mlflow",
+            sessions,
+            inventory,
+            monitor,
+            team,
+            self.members,
+            self._secrets,
+            tokens,
+            principal_of,
+        )
         self.submissions = Submissions(
             sessions,
             inventory,
@@ -88,9 +102,10 @@ class Controller:
             self._secrets,
             self.files,
             vfolders.mounts,
+            mlflow,
         )
+        self.mlflow_starter = Starter(team, mlflow.hosted, self.submissions, self.files, vfolders)
         self._backstop = Backstop(sessions, inventory, monitor)
-        self.meter = Meter(sessions, monitor)
         self.activity = Activity(sessions, monitor)
         self.reclaimer = Reclaimer(
             sessions, inventory, scheduler, self.activity, self.members, self._secrets
@@ -98,7 +113,7 @@ class Controller:
         self._leases = Leases(sessions, self.reclaimer.outwait_cell)
         self._enrolment = Enrolment(sessions, inventory)
         self._runner = Runner(
-            sessions, inventory, monitor, self._secrets, self.files, tokens, vfolders
+            sessions, inventory, monitor, self._secrets, self.files, tokens, vfolders, mlflow
         )
 
     @classmethod
@@ -127,6 +142,7 @@ class Controller:
             for part in (self._scheduler, self._leases, self.meter):
                 parts.callback(part.close)
             parts.push_async_callback(self.vfolders.close)
+            parts.push_async_callback(self.mlflow.close)
             parts.push_async_callback(self._runner.close)
             reconciler = Reconciler(self.sessions, self.inventory, self._scheduler, self.files)
             await reconciler.catch_up()
@@ -161,8 +177,8 @@ class Controller:
         return [self.sessions.get(each.id) for each in records]
 
     def restart(self, record: SessionRecord, run: int) -> SessionRecord:
-        if record.spec.kind is Kind.BATCH:
-            raise Conflict("A batch session does not restart in place. Submit the command again.")
+        if not (kind := record.spec.kind).is_attended:
+            raise Conflict(f"A {kind} session does not restart in place. Submit the command again.")
         self.members.running(record)
         if run != record.run:
             return record

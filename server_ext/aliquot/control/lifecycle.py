@@ -15,6 +15,7 @@ from typing import Any
 from aliquot.db.records import IdleWarning, MemberRecord, SessionRecord
 from aliquot.engines.protocol import Cause, Ending
 from aliquot.model.errors import Conflict
+from aliquot.model.mlflow import MlflowRun
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.states import Kind, Phase, Reason, State
 
@@ -144,6 +145,11 @@ class Noted:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Tracked:
+    run: MlflowRun
+
+
 Event = (
     Waiting
     | Placed
@@ -167,6 +173,7 @@ Event = (
     | WritingBack
     | Released
     | Noted
+    | Tracked
 )
 
 _SIGNAL_NAMES = {128 + number: number.name for number in signal.Signals}
@@ -220,7 +227,7 @@ def _exit(record: SessionRecord, event: Exited, now: float) -> SessionRecord:
         exit_code=ending.exit_code,
         ended_at=min(now, max(ending.time or now, record.started_at or 0)),
     )
-    is_restartable = record.spec.kind is not Kind.BATCH and ending.cause in (
+    is_restartable = record.spec.kind.is_attended and ending.cause in (
         Cause.EXITED,
         Cause.OOM,
     )
@@ -270,7 +277,7 @@ def _verdict(record: SessionRecord, event: Exited) -> tuple[Reason | None, str |
 def _stopping(record: SessionRecord) -> SessionRecord:
     tries = record.attempt - record.preemptions
     has_retries = tries <= record.spec.retries and record.reason not in _NOT_WORTH_RETRYING
-    has_retries &= record.spec.kind is Kind.BATCH  # The others are restarted in place.
+    has_retries &= not record.spec.kind.is_attended  # Those are restarted in place.
     outcome = State.QUEUED if record.outcome is State.FAILED and has_retries else record.outcome
     phase = record.phase if record.state is State.STOPPING else None
     return replace(record, state=State.STOPPING, phase=phase, outcome=outcome)
@@ -381,6 +388,10 @@ def _note(record: SessionRecord, event: Noted, _now: float) -> SessionRecord:
     return replace(record, spec=replace(record.spec, notes=notes))
 
 
+def _track(record: SessionRecord, event: Tracked, _now: float) -> SessionRecord:
+    return replace(record, mlflow=event.run)
+
+
 def _release(record: SessionRecord, event: Released, now: float) -> SessionRecord:
     if event.unsent:
         record = _with_unsent(record, event.unsent)
@@ -435,6 +446,7 @@ TRANSITIONS: Mapping[tuple[State, type], Callable[[SessionRecord, Any, float], S
     (State.STOPPING, WritingBack): _write_back,
     (State.STOPPING, Released): _release,
     **{(state, Noted): _note for state in State},
+    **{(state, Tracked): _track for state in State},
     **{(state, Renamed): _rename for state in State if not state.ended},
 }
 
@@ -461,6 +473,7 @@ EVENT_NAMES: Mapping[type, str] = {
     WritingBack: "writing-back",
     Released: "released",
     Noted: "noted",
+    Tracked: "tracked",
 }
 
 

@@ -9,13 +9,19 @@ from aliquot.control.secret_files import Secrets
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.engines.protocol import Capabilities, MemberRef, MemberSpec, Prepared, Program
 from aliquot.model.config import PoolConfig
+from aliquot.model.mlflow import MLFLOW_PORT
 from aliquot.model.quantities import WHOLE
-from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, INTERACTIVE_PORT, KERNEL_PORTS
+from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, KERNEL_PORTS, MAIN_PORT
 from aliquot.model.states import Kind
 from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE
 
 _RENDEZVOUS_PORT = "master"
-_PORTS = {Kind.BATCH: (), Kind.KERNEL: KERNEL_PORTS, Kind.INTERACTIVE: (INTERACTIVE_PORT,)}
+_PORTS = {
+    Kind.BATCH: (),
+    Kind.KERNEL: KERNEL_PORTS,
+    Kind.INTERACTIVE: (MAIN_PORT,),
+    Kind.SERVICE: (MAIN_PORT,),
+}
 _CONNECTION_FILE_NAME = "kernel.json"
 _HOSTFILE_NAME = "hostfile"
 _THREAD_VARIABLES = (
@@ -30,7 +36,7 @@ _THREAD_VARIABLES = (
 
 
 def port_names(record: SessionRecord) -> tuple[str, ...]:
-    return _RENDEZVOUS_PORT, *_PORTS[record.spec.kind]
+    return _RENDEZVOUS_PORT, MLFLOW_PORT, *_PORTS[record.spec.kind]
 
 
 def member_specs(
@@ -95,7 +101,7 @@ def _facts(record: SessionRecord, rank: int, ref: MemberRef, prepared: Prepared)
         "ALIQUOT_ARRAY_ID": array and array.id,
         "ALIQUOT_ARRAY_INDEX": array and array.index,
         "ALIQUOT_INPUT": record.spec.input and prepared.input_file,
-        "ALIQUOT_PORT": prepared.ports.get(INTERACTIVE_PORT),
+        "ALIQUOT_PORT": prepared.ports.get(MAIN_PORT),
     }
     return {
         **{name: str(value) for name, value in occasional.items() if value is not None},

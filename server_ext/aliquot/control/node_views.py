@@ -71,11 +71,11 @@ def telemetry(node: str, sample: Sample) -> views.NodeTelemetry:
             views.GpuTelemetry(uuid=uuid, **vars(reading))
             for uuid, reading in sample.stats.gpus.items()
         ],
-        members=[_usage_view(ref, sample) for ref in sample.stats.members],
+        members=[usage_view(ref, sample) for ref in sample.stats.members],
     )
 
 
-def _usage_view(ref: MemberRef, sample: Sample) -> views.UsageView:
+def usage_view(ref: MemberRef, sample: Sample) -> views.UsageView:
     usage, earlier = sample.stats.members[ref], sample.earlier
     before = (earlier and earlier.stats.members.get(ref)) or Usage()
 

@@ -16,7 +16,7 @@ from aliquot.control.sessions import Sessions
 from aliquot.control.views import stops_after
 from aliquot.db.records import SessionRecord
 from aliquot.model.quantities import format_duration
-from aliquot.model.states import Kind, Reason, State
+from aliquot.model.states import Reason, State
 
 log = logging.getLogger("aliquot")
 
@@ -25,7 +25,7 @@ _ANSWER_TIME = 2
 
 
 def _is_settled(record: SessionRecord) -> bool:
-    return record.spec.kind is not Kind.BATCH and (record.state, record.phase) == (
+    return record.spec.kind.is_attended and (record.state, record.phase) == (
         State.RUNNING,
         None,
     )

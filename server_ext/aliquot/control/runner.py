@@ -19,6 +19,7 @@ from aliquot.control.inventory import Inventory
 from aliquot.control.lifecycle import Event
 from aliquot.control.member_spec import member_specs, port_names
 from aliquot.control.member_tokens import MemberTokens
+from aliquot.control.mlflow.parts import Mlflow
 from aliquot.control.monitor import Monitor
 from aliquot.control.pools import stop_grace
 from aliquot.control.secret_files import SecretFiles
@@ -65,7 +66,9 @@ class Runner:
         files: SessionFiles,
         tokens: MemberTokens,
         vfolders: Vfolders,
+        mlflow: Mlflow,
     ) -> None:
+        self._mlflow = mlflow
         self._staging, self._syncing = vfolders.staging, vfolders.syncing
         self._sessions, self._tokens = sessions, tokens
         self._inventory = inventory
@@ -178,6 +181,7 @@ class Runner:
         secrets = self._secrets.load(record.id)
         if secrets is None:
             raise EngineError("Its secrets are missing from the state folder. Submit it again.")
+        record = await self._mlflow.runs.before_start(record)
         prepared = await engine.prepare(refs, port_names(record))
         pool, now = self._inventory.settings_of(record), time.time()
         bundle = self._files.bundle(record.spec.bundle) if record.spec.bundle else None
@@ -197,6 +201,10 @@ class Runner:
             for spec in member_specs(
                 record, refs, prepared, secrets, self._tokens.issue, engine.capabilities, pool, now
             )
+        ]
+        specs = [
+            self._mlflow.surroundings.added_to(spec, record, member, prepared[spec.ref])
+            for spec, member in zip(specs, record.members, strict=True)
         ]
         pulling, staging = partial(report, lifecycle.Pulling), partial(report, lifecycle.Staging)
         await _all_or_none({spec.ref: engine.ready(spec, pulling) for spec in specs})

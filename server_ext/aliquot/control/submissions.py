@@ -13,6 +13,7 @@ from aliquot.control.access import Access, Principal
 from aliquot.control.audit import Audit
 from aliquot.control.identities import Identities
 from aliquot.control.inventory import Inventory
+from aliquot.control.mlflow.parts import Mlflow
 from aliquot.control.monitor import Monitor
 from aliquot.control.scheduler import Scheduler
 from aliquot.control.secret_files import SecretFiles
@@ -30,6 +31,8 @@ from aliquot.model.states import State
 from aliquot.model.vfolders import Mount
 from aliquot.model.views import Preview
 from aliquot.scheduling.quotas import Party, parties_of
+
+_PATIENCE_FOR_A_RUN = 5
 
 
 def _names(mounts: Iterable[Mount]) -> str:
@@ -49,8 +52,9 @@ class Submissions:
         secret_files: SecretFiles,
         files: SessionFiles,
         mounts: Mounts,
+        mlflow: Mlflow,
     ) -> None:
-        self._mounts = mounts
+        self._mounts, self._mlflow = mounts, mlflow
         self._sessions, self._inventory = sessions, inventory
         self._monitor, self._scheduler = monitor, scheduler
         self._team, self._identities, self._audit = team, identities, audit
@@ -70,11 +74,12 @@ class Submissions:
             await self._monitor.refresh_devices()
         if not (request.after or request.start_at):  # Or a sub-folder may yet be made.
             await self._mounts.look_ahead(principal, request.mounts)
+        key, run, login = request.idempotency_key, None, dict[str, str]()
+        if request.mlflow and not (key and self._earlier(principal, key, specs)):
+            run, login = await self._mlflow.servers.admit(principal, request, spec, hidden)
 
-        # No await from here on, so nothing can change between the checks and the commit.
-        if request.idempotency_key and (
-            earlier := self._earlier(principal, request.idempotency_key, specs)
-        ):
+        # No await until the commit, so nothing can change after the checks.
+        if key and (earlier := self._earlier(principal, key, specs)):
             return earlier
         if self._team.user(principal.name).is_disabled or spec.project not in self._team.projects:
             raise Forbidden("Your user or your project has just been changed. Try again.")
@@ -83,14 +88,15 @@ class Submissions:
         mounts, notes = self._mounts.admit(principal, request.mounts)
         specs = [replace(each, mounts=mounts, notes=(*each.notes, *notes)) for each in specs]
         detail = {"project": spec.project} | ({"mounts": _names(mounts)} if mounts else {})
-        now, keys = time.time(), [request.idempotency_key, *[None] * (len(specs) - 1)]
+        now, keys = time.time(), [key, *[None] * (len(specs) - 1)]
         records = [
-            SessionRecord(secrets.token_hex(6), principal.name, each, key, now)
+            SessionRecord(secrets.token_hex(6), principal.name, each, key, now, mlflow=run)
             for each, key in zip(specs, keys, strict=True)
         ]
         target = specs[0].array.id if specs[0].array else records[0].id
         try:
             self._secrets.save([record.id for record in records], hidden)
+            self._mlflow.runs.keep_credentials([record.id for record in records], login)
             self._sessions.add(
                 records,
                 lambda: self._audit.record(principal, "submit", target, True, **detail),
@@ -100,6 +106,7 @@ class Submissions:
                 self._secrets.erase(record.id)
             raise
         self._scheduler.run()  # So that the answer already says where it runs, or why it waits.
+        await self._mlflow.runs.made(records[0].id, _PATIENCE_FOR_A_RUN)
         return [self._sessions.get(record.id) for record in records]
 
     async def preview(self, principal: Principal, size: PreviewRequest) -> Preview:
@@ -111,7 +118,7 @@ class Submissions:
         await self._monitor.refresh_devices()
         newcomer = replace(admitted.session, arrival=sys.maxsize, since=time.time())
         verdict = self._scheduler.rehearse(terms.pool, newcomer, replaced.id if replaced else None)
-        return views.preview(verdict, terms.pool, admitted.notes)
+        return views.preview(verdict, terms.pool, admitted.image, admitted.notes)
 
     def _terms(self, principal: Principal, size: Demand) -> Terms:
         return Terms.of(principal, size, self._team, self._identities.of(principal))

@@ -8,6 +8,7 @@ from aliquot.control.queues import Standing
 from aliquot.db.records import HistoryRecord, IdleWarning, MemberRecord, SessionRecord
 from aliquot.model import views
 from aliquot.model.config import PoolConfig
+from aliquot.model.mlflow import MlflowRun, host_project, page_of
 from aliquot.model.quantities import WHOLE, format_thousandths
 from aliquot.model.resources import Grant, Layout, Resources
 from aliquot.model.states import Phase, Reason, State
@@ -36,6 +37,7 @@ _LEFT_EMPTY: dict[str, Any] = {
     "has_copy": False,
     **dict.fromkeys(("message", "exit_code", "image", "environment", "workdir", "kernel_id")),
     **dict.fromkeys(("command", "secrets", "after", "notes", "mounts"), ()),
+    "mlflow": None,
     "labels": {},
     "env": {},
 }
@@ -95,6 +97,7 @@ def session_view(
         start_at=None if spec.start_at is None else as_time(spec.start_at),
         array=views.ArrayView(**asdict(spec.array)) if spec.array else None,
         kernel_id=spec.kernel.id if spec.kernel else None,
+        mlflow=record.mlflow and _run_view(record.mlflow),
         notes=list(spec.notes),
         created_at=as_time(record.created_at),
         started_at=as_time(record.started_at) if record.started_at else None,
@@ -118,6 +121,20 @@ def _idle_view(idle: IdleWarning, pool: PoolConfig) -> views.IdleView:
         warned_at=as_time(idle.warned_at),
         seen_at=as_time(idle.seen_at) if idle.seen_at else None,
         stops_after=as_time(stops_after(idle, pool)),
+    )
+
+
+def _run_view(run: MlflowRun) -> views.MlflowRunView:
+    project = host_project(run.uri)
+    return views.MlflowRunView(
+        experiment=run.experiment,
+        experiment_id=run.experiment_id,
+        run_id=run.id,
+        uri=None if project else run.uri,
+        project=project,
+        page=page_of(run),
+        open=run.is_open,
+        problem=run.problem,
     )
 
 
@@ -190,7 +207,9 @@ def history_view(entry: HistoryRecord) -> views.HistoryEntry:
     return views.HistoryEntry(**asdict(entry) | {"time": as_time(entry.time)})
 
 
-def preview(verdict: Start | Standing, pool: str, notes: list[str]) -> views.Preview:
+def preview(
+    verdict: Start | Standing, pool: str, image: str | None, notes: list[str]
+) -> views.Preview:
     if isinstance(verdict, Standing):
         return views.Preview(
             starts_now=False,
@@ -201,6 +220,7 @@ def preview(verdict: Start | Standing, pool: str, notes: list[str]) -> views.Pre
             node=None,
             gpus=[],
             pool=pool,
+            image=image,
             notes=notes,
         )
     return views.Preview(
@@ -212,6 +232,7 @@ def preview(verdict: Start | Standing, pool: str, notes: list[str]) -> views.Pre
         node=verdict.seats[0].node,
         gpus=[share for seat in verdict.seats for share in _share_views(seat.grant)],
         pool=pool,
+        image=image,
         notes=notes,
     )
 

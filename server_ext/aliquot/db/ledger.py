@@ -64,14 +64,17 @@ def add_measurements(database: Database, more: Mapping[tuple[str, str], Measured
                 connection.execute(sa.insert(tables.measurements), key | measured._asdict())
 
 
-def tenures(connection: sa.Connection, start: float, end: float) -> Iterator[Tenure]:
-    """Those that overlap a period."""
+def tenures(
+    connection: sa.Connection, start: float, end: float, session: str | None
+) -> Iterator[Tenure]:
+    """Those that overlap a period; of one session, or of all."""
     columns = _members.simulated, _members.grant, _members.prices
     query = (
         sa.select(*_WHOSE, *columns, _members.granted_at, _members.released_at)
         .join_from(tables.members, tables.sessions)
         .where(_members.granted_at < end)
         .where(_members.released_at.is_(None) | (_members.released_at > start))
+        .where(_members.session_id == session if session else sa.true())
     )
     rows = connection.execute(query.execution_options(yield_per=1000))
     for *whose, simulated, grant, prices, granted_at, released_at in rows:
@@ -87,7 +90,10 @@ def tenures(connection: sa.Connection, start: float, end: float) -> Iterator[Ten
         )
 
 
-def measurements(connection: sa.Connection, since: str) -> dict[tuple[str, str], Measured]:
+def measurements(
+    connection: sa.Connection, since: str, session: str | None = None
+) -> dict[tuple[str, str], Measured]:
     """By session and month, from that month on."""
     query = sa.select(tables.measurements).where(_measurements.month >= since)
+    query = query.where(_measurements.session_id == session if session else sa.true())
     return {(row[0], row[1]): Measured(*row[2:]) for row in connection.execute(query)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aliquot.model.config import Prices
+from aliquot.model.mlflow import MlflowRun
 from aliquot.model.resources import Grant, Limit
 from aliquot.model.spec import SessionSpec
 from aliquot.model.states import Phase, Reason, State
@@ -54,6 +55,7 @@ class SessionRecord:
     """When the attempt got its grants."""
     ended_at: float | None = None
     idle: IdleWarning | None = None
+    mlflow: MlflowRun | None = None
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,9 @@ class Store:
     def unfinished(self) -> list[SessionRecord]:
         return self._select(_sessions.state.in_(_UNFINISHED))
 
+    def with_open_runs(self) -> list[SessionRecord]:
+        return self._select(_sessions.mlflow["is_open"].as_boolean())
+
     def in_array(self, array_id: str) -> list[SessionRecord]:
         return self._select(_sessions.array_id == array_id) if array_id.isalnum() else []
 

@@ -14,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 """The newest migration."""
 
 metadata = MetaData(
@@ -55,6 +55,7 @@ sessions = Table(
     Column("preemptions", Integer, nullable=False, server_default="0"),
     Column("array_id", Text, index=True),
     Column("idle", _OPTIONAL_JSON),
+    Column("mlflow", _OPTIONAL_JSON),
     UniqueConstraint("owner", "idempotency_key"),
     sqlite_autoincrement=True,
 )
@@ -125,6 +126,7 @@ projects = Table(
     Column("quota", JSON, nullable=False),
     Column("pools", _OPTIONAL_JSON),
     Column("images", _OPTIONAL_JSON),
+    Column("mlflow", _OPTIONAL_JSON),
 )
 
 memberships = Table(

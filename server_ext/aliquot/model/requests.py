@@ -27,6 +27,7 @@ from aliquot.model.fields import (
     WrittenAmount,
     WrittenSize,
 )
+from aliquot.model.mlflow import URI_VARIABLE, parse_uri
 from aliquot.model.quantities import MiB, Note, format_size, parse_size, parse_thousandths
 from aliquot.model.resources import Layout, Resource, Resources
 from aliquot.model.states import Kind
@@ -40,7 +41,7 @@ MAX_REQUEST_BYTES = 1 * MiB
 KERNEL_PORTS = ("shell", "iopub", "stdin", "control", "hb")
 CONNECTION_FILE = "{connection_file}"
 """Stands, in a kernel's command, for the file that the controller writes on the node."""
-INTERACTIVE_PORT = "main"
+MAIN_PORT = "main"
 INPUT_FILE = "{input}"
 """As a whole argument, it stands for the session's input on the node. A Python that comes right
 before it is replaced by the node's own where it is not to be had."""
@@ -218,6 +219,28 @@ class KernelRequest(Input):
     none, a running cell finishes first."""
 
 
+class MlflowRequest(Input):
+    """A plain name stands for `experiment`."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    experiment: Name | None = None
+    """The session gets a new run in it. It is made if need be."""
+    run_id: Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,256}$")] | None = None
+    """Instead: a run that exists."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_name(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | cls) else {"experiment": data}
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.experiment is None) == (self.run_id is None):
+            raise ValueError("give either an experiment's name or a run_id.")
+        return self
+
+
 class SessionRequest(Demand):
     kind: Kind = Kind.BATCH
     command: Command
@@ -249,6 +272,8 @@ class SessionRequest(Demand):
     """A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`."""
     grace: Seconds | None = None
     """Stop the session this long after the last client has ceased to hold it."""
+    mlflow: MlflowRequest | None = None
+    """Track it as one run, on the server in its `MLFLOW_TRACKING_URI` or else on its project's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -285,7 +310,7 @@ class SessionRequest(Demand):
             raise ValueError("`kernel` is required for the kind `kernel`, and for no other.")
         if self.grace and self.kernel:
             raise ValueError("grace: a kernel's goes into `kernel`.")
-        if self.kind is not Kind.BATCH and self.retries:
+        if self.kind.is_attended and self.retries:
             raise ValueError("retries: its client restarts such a session itself. Leave this out.")
         if self.kind is Kind.INTERACTIVE and self.preemptible:
             raise ValueError("An interactive session cannot be preemptible.")
@@ -295,6 +320,8 @@ class SessionRequest(Demand):
             raise ValueError(
                 "Give either image or environment: each says where programs come from."
             )
+        if self.mlflow and (uri := (self.env | self.secrets).get(URI_VARIABLE)):
+            parse_uri(uri)
         if twice := self.env.keys() & self.secrets.keys():
             raise ValueError(f"{min(twice)!r} is in both env and secrets. Keep one.")
         return self
@@ -314,6 +341,10 @@ class ArrayRequest(SessionRequest):
             raise ValueError("array: an index is given twice.")
         if self.kind is not Kind.BATCH:
             raise ValueError("An array is of batch sessions.")
+        if self.mlflow and self.mlflow.run_id:
+            raise ValueError(
+                "mlflow: each session of an array has its own run. Name an experiment."
+            )
         return self
 
 

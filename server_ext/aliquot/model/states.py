@@ -8,6 +8,13 @@ class Kind(StrEnum):
     KERNEL = "kernel"
     INTERACTIVE = "interactive"
     """Holds its resources for a client that talks to its members, as a notebook to its ranks."""
+    SERVICE = "service"
+    """Answers on its port until it is stopped."""
+
+    @property
+    def is_attended(self) -> bool:
+        """It has a client, which restarts it in place, and without which it is idle."""
+        return self in (Kind.KERNEL, Kind.INTERACTIVE)
 
 
 class State(StrEnum):
@@ -36,7 +43,7 @@ class Phase(StrEnum):
     STAGING = "staging"
     """Its vfolders are being copied to its nodes. Likewise."""
     EXITED = "exited"
-    """A member of a session that is not `batch` has ended. Its client may restart it in place."""
+    """A kernel, or a member of an interactive session, has ended. Its client may restart it."""
     RESTARTING = "restarting"
     OVERDUE = "overdue"
     """A stopping session's processes outlast SIGKILL, or its engine does not answer."""

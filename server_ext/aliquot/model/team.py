@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from aliquot.model.mlflow import MlflowServer
+
 DEFAULT_PROJECT = "default"
 
 
@@ -77,3 +79,4 @@ class Project:
     """None allows all."""
     images: tuple[str, ...] | None = None
     """Patterns, in which `*` stands for anything. None allows all."""
+    mlflow: MlflowServer | None = None

@@ -101,6 +101,23 @@ class MountView(View):
     automatic: bool
 
 
+class MlflowRunView(View):
+    experiment: str
+    experiment_id: str
+    run_id: str | None
+    """Null until the server has made it."""
+    uri: str | None
+    """The server's; or null, if Aliquot hosts it."""
+    project: str | None
+    """Whose server it is, if Aliquot hosts it."""
+    page: str | None
+    """The run's in MLflow's web interface, below the server's URI."""
+    open: bool
+    """The server has yet to be told how the session ended."""
+    problem: str | None
+    """Why the run is behind its session."""
+
+
 class SessionView(View):
     id: str
     outline: bool
@@ -150,10 +167,23 @@ class SessionView(View):
     start_at: datetime | None
     array: ArrayView | None
     kernel_id: str | None
+    mlflow: MlflowRunView | None
     notes: list[str]
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+
+
+class MlflowServerView(View):
+    project: str
+    uri: str | None
+    """Of a server that exists elsewhere."""
+    secrets: list[str]
+    """Names only."""
+    session: SessionView | None
+    """The latest in which Aliquot has hosted one."""
+    ready: bool
+    """That session answers."""
 
 
 class HistoryEntry(View):
@@ -176,6 +206,8 @@ class Preview(View):
     position: int | None
     wait: WaitView | None
     pool: str
+    image: str | None
+    """The one that it would run in, which may be the pool's."""
     node: str | None
     gpus: list[ShareView]
     notes: list[str]

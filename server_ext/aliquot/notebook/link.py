@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -35,7 +36,9 @@ class KernelLink(HeldSession):
         self._since = since
         self._syncing: Syncing | None = None
         self._ports = {
-            name: LocalPort(api, view.id, name, self._before_a_cell if name == "shell" else None)
+            name: LocalPort(
+                partial(api.tunnel, view.id, name), self._before_a_cell if name == "shell" else None
+            )
             for name in KERNEL_PORTS
         }
 

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 
 from aliquot.client.api import Api
 from aliquot.model.errors import AliquotError
-from aliquot.model.requests import INTERACTIVE_PORT
+from aliquot.model.requests import MAIN_PORT
 from aliquot.programs.frames import Header
 from aliquot.programs.line import Line
 
@@ -29,7 +29,7 @@ async def keep_connected(
     pause = _FIRST_PAUSE
     while True:
         with suppress(AliquotError, ConnectionClosed, OSError):
-            async with await api.tunnel(session_id, INTERACTIVE_PORT, host) as socket:
+            async with await api.tunnel(session_id, MAIN_PORT, host) as socket:
                 pause = _FIRST_PAUSE
                 await _talk(socket, line, on_message)
         on_loss()

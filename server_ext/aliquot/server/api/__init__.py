@@ -2,6 +2,7 @@
 
 from aliquot.server.api import (  # noqa: F401
     files,
+    mlflow,
     reports,
     requests,
     sockets,

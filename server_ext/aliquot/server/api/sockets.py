@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -10,6 +11,7 @@ from pydantic import Field
 from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import Exec
+from aliquot.engines.relay import Streams
 from aliquot.model.errors import AliquotError, InvalidInput
 from aliquot.model.requests import ExecRequest, TerminalSize
 from aliquot.model.validation import Input, validated_json
@@ -96,13 +98,18 @@ async def tunnel(call: Call, session: SessionRecord, port: str, query: TunnelQue
     """Open a TCP stream to a port on which the member listens.
 
     `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive
-    session's `main`. Binary messages carry the bytes; an empty one from the client ends its input.
+    or service session's `main`. Binary messages carry the bytes; an empty one from the client ends
+    its input.
     """
     number = int(port) if port.isdecimal() and len(port) <= 5 else None
-    reader, writer = await call.controller.members.connect(session, number or port, query.member)
-    note_traffic = partial(call.controller.activity.note_traffic, session.id, port)
+    streams = await call.controller.members.connect(session, number or port, query.member)
+    return partial(carry, streams, partial(call.controller.activity.note_traffic, session.id, port))
 
-    async def to_member(socket: Conversation) -> None:
+
+async def carry(streams: Streams, note_traffic: Callable[..., None], socket: Conversation) -> None:
+    reader, writer = streams
+
+    async def to_member() -> None:
         with suppress(OSError):
             while data := await socket.receive():
                 note_traffic(is_outward=False)
@@ -110,17 +117,14 @@ async def tunnel(call: Call, session: SessionRecord, port: str, query: TunnelQue
                 await writer.drain()
             writer.write_eof()
 
-    async def talk(socket: Conversation) -> None:
-        sending = asyncio.create_task(to_member(socket))
-        try:
-            while data := await reader.read(_CHUNK):
-                note_traffic(is_outward=True)
-                await socket.send(data)
-        finally:
-            sending.cancel()
-            writer.close()
-
-    return talk
+    sending = asyncio.create_task(to_member())
+    try:
+        while data := await reader.read(_CHUNK):
+            note_traffic(is_outward=True)
+            await socket.send(data)
+    finally:
+        sending.cancel()
+        writer.close()
 
 
 @route("WEBSOCKET", "sessions/{id}/exec", Access.OWNER, audited=True)

@@ -1,0 +1,1 @@
+"""Tracking sessions in MLflow, through its REST API. Nothing here imports MLflow."""
