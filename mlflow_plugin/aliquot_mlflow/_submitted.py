@@ -1,0 +1,58 @@
+"""What `mlflow.projects.run` gives back."""
+
+import logging
+import sys
+import time
+
+import mlflow
+from mlflow.projects import SubmittedRun
+
+import aliquot
+
+log = logging.getLogger("mlflow.projects.aliquot")
+
+_STATUSES = {
+    "queued": "SCHEDULED",
+    "succeeded": "FINISHED",
+    "failed": "FAILED",
+    "cancelled": "KILLED",
+}
+_PATIENCE_FOR_THE_RUN = 30
+
+
+class SubmittedSession(SubmittedRun):
+    def __init__(
+        self, run_id: str, session: aliquot.Session, tracking: mlflow.MlflowClient
+    ) -> None:
+        self._run_id, self._tracking = run_id, tracking
+        self.session = session
+
+    @property
+    def run_id(self) -> str:
+        return self._run_id
+
+    def get_status(self) -> str:
+        return _STATUSES.get(self.session.state, "RUNNING")
+
+    def wait(self) -> bool:
+        """It shows the output, as a local run would."""
+        for source, text in self.session.follow():
+            if source == "aliquot":
+                log.info("%s", text)
+            else:
+                print(text, file=sys.stderr if source == "stderr" else sys.stdout, flush=True)
+        self._settle()
+        return self.get_status() == "FINISHED"
+
+    def cancel(self) -> None:
+        self.session.stop()
+        self._settle()
+
+    def _settle(self) -> None:
+        """MLflow goes on to call a run that is still open failed, even one that was cancelled."""
+        deadline = time.monotonic() + _PATIENCE_FOR_THE_RUN
+        while (run := self.session.refresh().info.mlflow) and run.open:
+            if time.monotonic() > deadline:
+                return self._tracking.set_terminated(self._run_id, self.get_status())
+            time.sleep(0.1)
+        return None
