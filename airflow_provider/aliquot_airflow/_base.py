@@ -35,7 +35,7 @@ SESSION_FIELDS = (
     *("members", "nodes", "roles", "share_devices", "selector"),
     *("image", "environment", "workdir", "mounts", "env", "secrets"),
     *("name", "labels", "project", "session_pool", "priority", "preemptible"),
-    *("time_limit", "session_retries", "after", "start_at", "grace"),
+    *("time_limit", "session_retries", "after", "start_at", "grace", "mlflow"),
 )
 """Each is the session's option of that name, less `session_` where Airflow has taken the name."""
 
@@ -91,6 +91,7 @@ class SessionOperator(BaseOperator):
         after: str | Sequence[str] | None = None,
         start_at: datetime | timedelta | str | None = None,
         grace: int | str | timedelta | None = None,
+        mlflow: str | Mapping[str, str] | None = None,
         get_logs: bool = True,
         skip_on_exit_code: int | Collection[int] | None = None,
         deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
@@ -110,6 +111,7 @@ class SessionOperator(BaseOperator):
         self.priority, self.preemptible = priority, preemptible
         self.time_limit, self.session_retries = time_limit, session_retries
         self.after, self.start_at, self.grace = after, start_at, grace
+        self.mlflow = mlflow
         self.get_logs, self.deferrable = get_logs, deferrable
         codes: Any = skip_on_exit_code
         self.skip_on_exit_code = [codes] if isinstance(codes, int) else list(codes or ())

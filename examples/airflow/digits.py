@@ -1,6 +1,7 @@
 """Handwritten digits: prepare on CPUs, sweep on quarter GPUs, train on two nodes, evaluate.
 
     airflow dags test digits
+    airflow dags test digits --conf '{"experiment": "digits"}'   # After `aliquot mlflow start`.
 
 Its sessions need PyTorch and scikit-learn. The data is scikit-learn's copy of the UCI set
 "Optical Recognition of Handwritten Digits" (E. Alpaydin and C. Kaynak, CC BY 4.0).
@@ -27,7 +28,10 @@ def mounted(path):
 
 @dag(
     max_active_runs=1,
-    params={"image": Param(None, type=["null", "string"], description="For nodes with Docker")},
+    params={
+        "image": Param(None, type=["null", "string"], description="For nodes with Docker"),
+        "experiment": Param(None, type=["null", "string"], description="MLflow's, for the sweep"),
+    },
 )
 def digits():
     @task
@@ -49,11 +53,19 @@ def digits():
             numpy.savez(mounted(f"digits-data/{name}.npz"), images=pixels, labels=labels[rows])
         return [0.001, 0.3]
 
-    @task.aliquot(gpu=0.25, image=IMAGE, mounts=["digits-data:ro"])
+    @task.aliquot(
+        gpu=0.25, image=IMAGE, mounts=["digits-data:ro"], mlflow="{{ params.experiment }}"
+    )
     def sweep(rate):
         import training  # It is beside this file, whose folder goes along.
 
-        return {"rate": rate, "accuracy": training.accuracy(training.fit(rate, 8), "validation")}
+        accuracy = training.accuracy(training.fit(rate, 8), "validation")
+        if "MLFLOW_RUN_ID" in os.environ:
+            import mlflow
+
+            mlflow.log_param("rate", rate)
+            mlflow.log_metric("accuracy", accuracy)
+        return {"rate": rate, "accuracy": accuracy}
 
     @task
     def best(trials):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.airflow import EXECUTOR
+from tests.support.mlflow import Tracking
 from tests.support.notebook import notebook_of, outputs_in
 
 pytestmark = pytest.mark.timeout(400)
@@ -188,11 +189,20 @@ def test_mistakes_fail_when_the_dag_is_parsed(site, airflow, subtests):
 def test_the_example_passes_on_the_demos_two_nodes(site, airflow):
     airflow.configure(core__dags_folder=EXAMPLE)
     airflow.variables["ALIQUOT_DEMO"] = "1"
+    site.cli("--demo", "mlflow", "start")
     airflow.cli("db", "migrate")
-    airflow.cli("dags", "test", "digits")
+    airflow.cli("dags", "test", "digits", "--conf", '{"experiment": "digits"}')
     assert airflow.task("digits", "train").xcom() == {"rate": 0.3, "ranks": 2}
     assert airflow.task("digits", "evaluate").xcom() > 0.93
     sessions = {each.name: each.info for each in site.client(demo=True).sessions(all=True)}
     assert {member.node for member in sessions["train"].members} == {"demo-1", "demo-2"}
     assert [sessions[f"sweep[{n}]"].members[0].gpus[0].share for n in (0, 1)] == [0.25, 0.25]
     assert airflow.sql("select target_dag_id from asset_dag_run_queue") == [("digits_release",)]
+    with site.client(demo=True) as client:
+        runs = Tracking.of(client).runs_of("digits")
+    assert [(run.name, run.status, run.params["rate"]) for run in runs] == [
+        ("sweep[0]", "FINISHED", "0.001"),
+        ("sweep[1]", "FINISHED", "0.3"),
+    ]
+    assert runs[0].metrics["accuracy"] < runs[1].metrics["accuracy"]
+    assert runs[1].tags.items() >= {"airflow.dag": "digits", "airflow.map_index": "1"}.items()
