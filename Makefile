@@ -111,7 +111,7 @@ constraints: $(INSTALLED)
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt pyproject.toml -
 
 screenshots: $(INSTALLED)
-	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or names_its_task"
+	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or names_its_task or links_to_its_run"
 
 clean:
 	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib

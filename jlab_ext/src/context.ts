@@ -26,6 +26,8 @@ export const CommandIds = {
   logOut: 'aliquot:log-out',
   drain: 'aliquot:drain',
   resume: 'aliquot:resume',
+  startMlflow: 'aliquot:start-mlflow',
+  openMlflow: 'aliquot:open-mlflow',
   newVfolder: 'aliquot:new-vfolder',
   openVfolder: 'aliquot:open-vfolder',
   shareVfolder: 'aliquot:share-vfolder',

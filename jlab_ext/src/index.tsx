@@ -20,6 +20,7 @@ import { addJobCommands } from './jobCommands';
 import { addKernelCommands } from './kernelCommands';
 import { announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
 import { addLoginCommands } from './loginCommands';
+import { addMlflowCommands } from './mlflowCommands';
 import { addNodeCommands } from './nodeCommands';
 import { addSessionCommands, openLinkedSession } from './sessionCommands';
 import { Store } from './store';
@@ -66,6 +67,7 @@ function activate(
   addJobCommands(context, browser);
   addNodeCommands(context);
   addLoginCommands(context);
+  addMlflowCommands(context);
   addVfolderCommands(context);
   if (browsers && labShell) {
     addVfolderBrowser(context, labShell, browsers, restorer);

@@ -120,8 +120,9 @@ export async function openLinkedSession(context: Context, restored: Promise<void
 
 async function stop(context: Context, session: Session): Promise<void> {
   const title = titleOf(session, context.store.snapshot().info);
-  const loss =
-    session.kind === 'batch' ? 'Its processes will be ended.' : 'Its variables will be lost.';
+  const loss = ['batch', 'service'].includes(session.kind)
+    ? 'Its processes will be ended.'
+    : 'Its variables will be lost.';
   if (session.state !== 'queued' && !(await confirm(`Stop ${title}?`, loss, 'Stop'))) {
     return;
   }

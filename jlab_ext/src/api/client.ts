@@ -8,6 +8,8 @@ export type AliquotEvent = Schemas['Event'];
 export type Foreign = Schemas['ForeignView'];
 export type Gpu = Schemas['NodeGpuView'];
 export type Info = Schemas['Info'];
+export type MlflowRun = Schemas['MlflowRunView'];
+export type MlflowServer = Schemas['MlflowServerView'];
 export type Node = Schemas['NodeView'];
 export type Preview = Schemas['Preview'];
 export type Session = Schemas['SessionView'];
@@ -29,6 +31,8 @@ export interface KernelConfig extends Size {
 /** A batch session's size. What is typed in a field is passed on, for the controller to judge. */
 export interface JobConfig extends KernelConfig {
   nodes?: string | null;
+  /** An experiment. */
+  mlflow?: string | null;
 }
 
 /** An installed kernel that Aliquot can wrap. */
@@ -54,11 +58,13 @@ export interface Login {
 
 const KERNELSPECS = 'aliquot/jupyter/kernelspecs';
 const JOBS = 'aliquot/jupyter/jobs';
+const MLFLOW = 'aliquot/jupyter/mlflow';
 const LOGIN = 'aliquot/jupyter/login';
 const LOGOUT = 'aliquot/jupyter/logout';
 
 function sizeOf(config: JobConfig): JobConfig {
-  return { ...config, kernel: undefined, environment: undefined, mounts: undefined };
+  const rest = { kernel: undefined, environment: undefined, mounts: undefined, mlflow: undefined };
+  return { ...config, ...rest };
 }
 
 export class Api {
@@ -78,7 +84,8 @@ export class Api {
 
   /** `folder` is a path of the file browser. */
   submit(config: JobConfig, command: string, folder: string): Promise<{ id: string }> {
-    return this.request(JOBS, { ...sizeOf(config), mounts: config.mounts, command, folder });
+    const { mounts, mlflow } = config;
+    return this.request(JOBS, { ...sizeOf(config), mounts, mlflow, command, folder });
   }
 
   /** Returns what was done, for people. */
@@ -101,6 +108,19 @@ export class Api {
   /** Says that a person has seen the warning that it is idle. */
   noteSeen(id: string): Promise<Session> {
     return this.request(`${API}/sessions/${id}/seen`, {});
+  }
+
+  mlflowServer(project: string): Promise<MlflowServer> {
+    return this.request(`${API}/projects/${project}/mlflow`);
+  }
+
+  startMlflow(project: string): Promise<MlflowServer> {
+    return this.request(`${API}/projects/${project}/mlflow/start`, {});
+  }
+
+  /** For a server that Aliquot hosts, it is a port of the Jupyter server's machine. */
+  async mlflowUri(project: string): Promise<string> {
+    return (await this.request<{ uri: string }>(`${MLFLOW}/${project}`, {})).uri;
   }
 
   attachment(): Promise<Attachment> {

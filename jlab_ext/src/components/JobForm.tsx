@@ -10,6 +10,7 @@ import { usePreview } from './usePreview';
 export function JobForm({ context: { store, commands } }: { context: Context }): JSX.Element {
   const [config, setConfig] = React.useState<JobConfig>(() => defaultConfig(store.snapshot()));
   const [command, setCommand] = React.useState('');
+  const [experiment, setExperiment] = React.useState('');
   const [isSubmitting, setIsSubmitting] = React.useState(false);
   const verdict = usePreview(store, config);
 
@@ -17,7 +18,7 @@ export function JobForm({ context: { store, commands } }: { context: Context }):
     event.preventDefault();
     setIsSubmitting(true);
     void commands
-      .execute(CommandIds.submit, { ...config, command })
+      .execute(CommandIds.submit, { ...config, command, mlflow: experiment.trim() || null })
       .finally(() => setIsSubmitting(false));
   };
 
@@ -44,6 +45,15 @@ export function JobForm({ context: { store, commands } }: { context: Context }):
             />
           </label>
         </div>
+        <label className="aq-Field" title="The job is tracked as a run of this experiment.">
+          MLflow experiment
+          <input
+            value={experiment}
+            placeholder="None"
+            spellCheck={false}
+            onChange={event => setExperiment(event.target.value)}
+          />
+        </label>
       </SizeForm>
       <Button
         type="submit"

@@ -23,6 +23,7 @@ import { hasEnded, lastEndedFirst, mayStop, Store, usageOf, useMeasurements } fr
 import { ActionButton } from './ActionButton';
 import { Message } from './Message';
 import { Origin } from './Origin';
+import { RunLink } from './RunLink';
 
 const ENDED_SHOWN = 5;
 const WAITING_SHOWN = 10;
@@ -121,6 +122,7 @@ function SessionRow({ context, session }: { context: Context; session: Session }
           .map(part => ` · ${part}`)}
       </span>
       <Origin session={session} />
+      {session.mlflow && <RunLink context={context} run={session.mlflow} />}
       {holdsGrant && <RealUse store={context.store} session={session} />}
       {session.message && (
         <span className="aq-Session-message" title={session.message}>

@@ -7,6 +7,7 @@ import { useCluster } from '../store';
 import { Account } from './Account';
 import { JobForm } from './JobForm';
 import { Notice } from './Message';
+import { MlflowServers } from './MlflowServers';
 import { NodeList } from './NodeList';
 import { SessionList } from './SessionList';
 import { defaultConfig, SizeForm } from './SizeForm';
@@ -78,6 +79,9 @@ function Sections({ context }: { context: Context }): JSX.Element {
       </Section>
       <Section title="Vfolders">
         <VfolderList context={context} />
+      </Section>
+      <Section title="MLflow" isFolded>
+        <MlflowServers context={context} />
       </Section>
     </>
   );
