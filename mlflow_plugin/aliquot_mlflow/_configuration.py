@@ -28,7 +28,7 @@ class Configuration:
         options = dict(given)
         self.manager: str | None = options.pop(utils.PROJECT_ENV_MANAGER, None)
         self.storage: str | None = options.pop(utils.PROJECT_STORAGE_DIR, None)
-        options.pop(utils.PROJECT_SYNCHRONOUS, None)
+        self.is_synchronous = bool(options.pop(utils.PROJECT_SYNCHRONOUS, None))
         for key, why in _FOR_A_LOCAL_DOCKER.items():
             if options.pop(key, None):
                 raise ExecutionException(why)
@@ -40,6 +40,12 @@ class Configuration:
             aliquot.check(**options)
         except aliquot.InvalidInput as error:
             raise ExecutionException(f"backend-config: {error.message}") from None
+        for part in ("env", "secrets"):
+            if "MLFLOW_TRACKING_URI" in (options.get(part) or ()):
+                raise ExecutionException(
+                    f"backend-config: leave MLFLOW_TRACKING_URI out of {part!r}, and set it for "
+                    "MLflow itself. The session then gets it."
+                )
         if any(role.get("command") for role in (options.get("roles") or {}).values()):
             raise ExecutionException(
                 "backend-config: every role runs the entry point. Give no command."

@@ -127,6 +127,9 @@ def _check_fields(folder: Path) -> None:
             _known(entry, ("command", "parameters"), where := f"entry_points.{name}.")
             if not isinstance(entry.get("command"), str):
                 raise ExecutionException(f"MLproject: {where}command is missing.")
+            for key, parameter in (entry.get("parameters") or {}).items():
+                if isinstance(parameter, Mapping):
+                    _known(parameter, ("type", "default"), f"{where}parameters.{key}.")
 
 
 def _known(fields: Mapping[str, object], known: Collection[str], where: str) -> None:

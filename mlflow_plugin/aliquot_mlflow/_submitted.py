@@ -5,6 +5,7 @@ import sys
 import time
 
 import mlflow
+from mlflow.exceptions import ExecutionException
 from mlflow.projects import SubmittedRun
 
 import aliquot
@@ -22,9 +23,16 @@ _PATIENCE_FOR_THE_RUN = 30
 
 class SubmittedSession(SubmittedRun):
     def __init__(
-        self, run_id: str, session: aliquot.Session, tracking: mlflow.MlflowClient
+        self,
+        run_id: str,
+        session: aliquot.Session,
+        tracking: mlflow.MlflowClient,
+        *,
+        mlflow_waits: bool,
     ) -> None:
-        self._run_id, self._tracking = run_id, tracking
+        """If MLflow does the waiting, it marks whatever has not finished as failed, even a run
+        that is closed as killed. Only an exception keeps it from that."""
+        self._run_id, self._tracking, self._mlflow_waits = run_id, tracking, mlflow_waits
         self.session = session
 
     @property
@@ -42,14 +50,20 @@ class SubmittedSession(SubmittedRun):
             else:
                 print(text, file=sys.stderr if source == "stderr" else sys.stdout, flush=True)
         self._settle()
+        if self._mlflow_waits and self.get_status() == "KILLED":
+            raise ExecutionException(
+                f"Run (ID '{self._run_id}') was killed. {self.session.message}"
+            )
         return self.get_status() == "FINISHED"
 
     def cancel(self) -> None:
         self.session.stop()
         self._settle()
+        if self._mlflow_waits and isinstance(interrupt := sys.exception(), KeyboardInterrupt):
+            raise interrupt
 
     def _settle(self) -> None:
-        """MLflow goes on to call a run that is still open failed, even one that was cancelled."""
+        """Until the run has its last status."""
         deadline = time.monotonic() + _PATIENCE_FOR_THE_RUN
         while (run := self.session.refresh().info.mlflow) and run.open:
             if time.monotonic() > deadline:

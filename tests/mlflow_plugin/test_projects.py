@@ -29,10 +29,12 @@ entry_points:
     parameters: {text: path}
     command: cat {text}; python -c 'import sys; print(sys.prefix)'
   fail: {command: exit 3}
+  talk: {command: echo hello; sleep 600}
   hold: {command: 'until [ -e "$GO" ]; do sleep 0.1; done'}
 """
 SUBMITTER = """
-import sys, mlflow, mlflow.exceptions
+import contextlib, signal, sys, aliquot, mlflow, mlflow.exceptions
+signal.signal(signal.SIGINT, signal.default_int_handler)
 def run(entry_point, **options):
     return mlflow.projects.run(sys.argv[1], entry_point, run_name=options.pop("name", entry_point),
         backend="aliquot", backend_config={"gpu": 0.25}, experiment_name="steps", **options)
@@ -44,6 +46,16 @@ except mlflow.exceptions.ExecutionException:
 cancelled = run("hold", name="cancelled", synchronous=False, env_manager="local")
 cancelled.cancel()
 print(cancelled.get_status())
+class AtFirstOutput:
+    def __init__(self, act):
+        self.write, self.flush = lambda text: text.strip() and act(), lambda: None
+stop = lambda: aliquot.Client().session("steps").stop()
+for name, act in {"stopped": stop, "interrupted": lambda: signal.raise_signal(2)}.items():
+    try:
+        with contextlib.redirect_stdout(AtFirstOutput(act)):
+            run("talk", name=name, env_manager="local")
+    except (mlflow.exceptions.ExecutionException, KeyboardInterrupt) as error:
+        print(type(error).__name__)
 run("hold", name="orphan", env_manager="local")
 """
 
@@ -94,8 +106,8 @@ def test_a_git_project_has_its_environment_and_every_ending_its_status(site):
     variables |= {"PATH": f"{site.bin}:{sys.base_prefix}/bin:/usr/bin:/bin"}
     variables |= {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
     submitter = site.spawn("python", "-uc", SUBMITTER, "lab:steps.git", env=variables, stderr=None)
-    lines = [submitter.stdout.readline().strip() for _ in range(5)]
-    assert lines[2:] == ["FINISHED", "raised", "KILLED"]
+    lines = [submitter.stdout.readline().strip() for _ in range(7)]
+    assert lines[2:] == ["FINISHED", "raised", "KILLED", "ExecutionException", "KeyboardInterrupt"]
     assert lines[0] == "from a path"
     assert "/.mlflow/envs/mlflow-" in lines[1]
 
@@ -108,10 +120,21 @@ def test_a_git_project_has_its_environment_and_every_ending_its_status(site):
         (site.work / "go").touch()
         tracking.closed(orphan)
         runs = {run.name: run for run in tracking.runs_of("steps")}
-    statuses = {"main": "FINISHED", "fail": "FAILED", "cancelled": "KILLED", "orphan": "FINISHED"}
+    statuses = {"main": "FINISHED", "fail": "FAILED", "orphan": "FINISHED"}
+    statuses |= dict.fromkeys(("cancelled", "stopped", "interrupted"), "KILLED")
     assert {name: run.status for name, run in runs.items()} == statuses
     assert runs["main"].tags["mlflow.project.env"] == "uv"
     assert len(runs["main"].tags["mlflow.source.git.commit"]) == 40
+
+
+def test_the_command_and_the_magic_wrap_any_code_in_a_run(site):
+    by_command = site.cli("run", "--detach", "--mlflow", "wrapped", "--", "true").stdout.strip()
+    cell = "get_ipython().run_cell_magic('submit', '--mlflow wrapped --name cell', 'raise OSError')"
+    site.run("ipython", "--ext", "aliquot", "-c", cell)
+    with site.client() as client:
+        runs = [Tracking.of(client).closed(client.session(each)) for each in (by_command, "cell")]
+    assert [run.status for run in runs] == ["FINISHED", "FAILED"]
+    assert "aliquot.gpu_share" not in runs[0].tags
 
 
 REFUSER = """
@@ -139,6 +162,12 @@ REFUSALS = [
     ({}, {"build_image": True}, "--build-image"),
     ({"python_evn": "a.yaml"}, {}, "no field python_evn. Did you mean 'python_env'?"),
     ({"entry_points": {"main": {"command": "x", "params": {}}}}, {}, "entry_points.main.params"),
+    (
+        {"entry_points": {"main": {"command": "x", "parameters": {"a": {"choices": [1]}}}}},
+        {"parameters": {"a": 1}},
+        "parameters.a.choices",
+    ),
+    ({}, {"backend_config": {"env": {"MLFLOW_TRACKING_URI": "http://a"}}}, "out of 'env'"),
     ({"docker_env": DOCKER | {"volumes": ["/a:/a"]}}, {}, "docker_env.volumes"),
     ({"docker_env": DOCKER | {"environment": ["UNSET"]}}, {}, "docker_env.environment has 'UNSET'"),
     ({"docker_env": DOCKER}, {"backend_config": {"image": "other"}}, "names the image busybox"),

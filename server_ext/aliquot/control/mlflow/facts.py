@@ -36,7 +36,7 @@ def tags_of(record: SessionRecord, members: Sequence[MemberRecord]) -> dict[str,
         "members": members and str(len(record.members)),
         "node": _joined(member.node for member in members),
         "gpu_model": _joined(share.gpu.model for share in shares),
-        "gpu_share": _joined(format_thousandths(member.grant.gpu) for member in members),
+        "gpu_share": shares and _joined(format_thousandths(member.grant.gpu) for member in members),
         "simulated": any(member.simulated for member in members) and "true",
     }
     if record.state.ended:
