@@ -392,6 +392,7 @@ while True:
     with contextlib.suppress(OSError):
         peer.sendall(b"ping")
         print(peer.recv(4).decode(), flush=True)
+        peer.recv(1)  # Until that controller has gone.
     while (peer := socket.socket()).connect_ex(("127.0.0.1", int(sys.argv[1]))):
         time.sleep(0.05)
 """
@@ -402,8 +403,8 @@ while True:
             assert await reader.readexactly(4) == b"ping"
             writer.write(answer)
             await bench.until_output(ref, answer)
-            writer.close()
             await bench.restart()
+            writer.close()
         with pytest.raises(EngineError, match="no port 'unknown'"):
             await bench.engine.accept(ref, "unknown")
 

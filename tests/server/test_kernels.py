@@ -140,7 +140,7 @@ def test_after_a_crash_each_notebook_gets_its_kernel_back(site, encryption):
 
 def test_a_kernel_in_mid_cell_comes_back_at_once_and_is_not_culled(site):
     server = site.with_one_gpu().lab()
-    code = "import os, time; print('begun')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+    code = "import os, time\nwhile not os.path.exists('go'): print('busy'); time.sleep(0.1)"
     with server.kernel("aliquot-gpu-1") as kernel:
         request = kernel.send(code)
         next(filter(None, kernel.outputs(request)))
@@ -159,6 +159,8 @@ def test_a_kernel_in_mid_cell_comes_back_at_once_and_is_not_culled(site):
 
     with Kernel(server, server.http.get("api/sessions").json()[0]) as kernel:
         waiting = kernel.send("6 * 7")
+        # Jupyter does not wait for a busy kernel's output to be subscribed to.
+        next(filter(None, kernel.outputs(request)))
         (site.work / "go").touch()
         assert kernel.result(waiting) == "42"
     assert site.client().session("queued.ipynb").state == "queued"

@@ -9,7 +9,8 @@ from tests.testbeds.stores import volume
 
 @contextmanager
 def _served(folder, more):
-    site = Site(folder).with_one_gpu(f"[team]\ntrust_everyone = true\n{more}")
+    never = '[storage]\nwrite_back_interval = "1d"\n'  # One could come between a test's steps.
+    site = Site(folder).with_one_gpu(f"{never}[team]\ntrust_everyone = true\n{more}")
     site.server = site.serve()
     site.user, site.fs = site.server.client(), site.server.files()
     try:

@@ -49,7 +49,8 @@ class OutwardPort:
     async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
         with suppress(EngineError, OSError):
-            if await asyncio.to_thread(self._is_members, *ends):
+            is_members = await asyncio.to_thread(self._is_members, *ends)
+            if is_members and self._server and self._server.is_serving():
                 writer.get_extra_info("socket").setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_NODELAY, True
                 )
