@@ -23,6 +23,9 @@ class RemoteTree(Tree):
         inner._root = self._full(path)
         return inner
 
+    def trust_server(self) -> None:
+        """An administrator has chosen it."""
+
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
         parts_of(path)
         return _SpooledDraft(self, path, like, exclusive, self._spool)

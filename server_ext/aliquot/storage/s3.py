@@ -12,17 +12,20 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from botocore.parsers import ResponseParserError
+from botocore.utils import parse_timestamp
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
 from aliquot.model.files import is_inside
 from aliquot.storage.flat import LINK_SUFFIX, FlatTree
 from aliquot.storage.parallel import in_parallel
+from aliquot.storage.s3_reading import QuickReader
 from aliquot.storage.tree import (
     Entry,
     Kind,
@@ -68,7 +71,21 @@ def _about(path: str) -> Iterator[None]:
         raise unreachable(re.sub(r'[: ]*"?https?://\S*', "", text)) from None
 
 
+def _parse_time(text: str) -> datetime:
+    """botocore's own way is most of what a listing costs."""
+    with suppress(ValueError, TypeError):
+        if (when := datetime.fromisoformat(text)).tzinfo:
+            return when
+    return datetime.fromtimestamp(parse_timestamp(text).timestamp(), UTC)
+
+
 class _Connection(S3FileSystem):  # type: ignore[misc]
+    async def set_session(self, *arguments: Any, **options: Any) -> Any:
+        client = await super().set_session(*arguments, **options)
+        parsers = self.session.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=_parse_time)
+        return client
+
     @staticmethod
     def close_session(loop: asyncio.AbstractEventLoop, s3: Any) -> None:
         """If the garbage is collected in another event loop, s3fs tries to close it on that one."""
@@ -87,6 +104,10 @@ class S3Tree(FlatTree):
         settings = _PATIENCE | dict(options.get("config_kwargs", {}))
         self._fs = _Connection(**{**options, "config_kwargs": settings}, skip_instance_cache=True)
         self._fs.retries = 2
+        self._quick = QuickReader(self._fs, self._bucket, options)
+
+    def trust_server(self) -> None:
+        self._quick.is_allowed = True
 
     def list(self, path: str) -> Iterator[Entry]:
         found = self._in_folder(path, Delimiter="/")
@@ -137,6 +158,12 @@ class S3Tree(FlatTree):
         return (entry for entry in entries if entry.path != path)
 
     def _fetch(self, entry: Entry, start: int, count: int) -> bytes:
+        if (data := self._quick.read(self._key(entry.path), entry.version, start, count)) is None:
+            data = self._fetch_as_usual(entry, start, count)
+            self._quick.note_needless_failure()
+        return data
+
+    def _fetch_as_usual(self, entry: Entry, start: int, count: int) -> bytes:
         part = {"Range": f"bytes={start}-{start + count - 1}", "IfMatch": f'"{entry.version}"'}
         body = self._call("get_object", entry.path, Key=self._key(entry.path), **part)["Body"]
         with _about(entry.path):
