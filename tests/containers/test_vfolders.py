@@ -1,5 +1,6 @@
 """Vfolders on other machines."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ import pytest
 
 import aliquot
 from aliquot.client.home import Home
+from tests.support.cache import MIB, cached, on
 from tests.support.site import Site
 from tests.support.vfolders import Shell, contents, new_vfolder, run_in, succeeded
 from tests.support.waiting import eventually, in_state
@@ -27,6 +29,8 @@ def farm(tmp_path_factory, lab, dockers):
     with Minio() as store:
         more = (
             '[controller]\nnode_grace = "8s"\nstop_grace = 1\n[storage]\nwrite_back_interval = 3\n'
+            'cache = [{ tier = "memory", capacity = "1MiB" }, { tier = "ssd", path = "/absent" }, '
+            '{ tier = "disk", capacity = "24MiB" }]\n'
             f'[pools.default]\nimage = "{SMALL_IMAGE}"\n'
             f'[volumes.nas]\nurl = "{nas}"\nseen_by = ["h1", "h2"]\n{volume("s3", store)}'
         )
@@ -46,10 +50,6 @@ def farm(tmp_path_factory, lab, dockers):
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def on(node):
-    return {"selector": {"node": node}}
 
 
 @pytest.mark.parametrize("kind", ["local", "s3", "nas"])
@@ -76,6 +76,33 @@ def test_members_on_two_hosts_merge(farm):
     name = new_vfolder(farm.user, volume="s3")
     succeeded(run_in(farm.user, f"mkdir {name}/d; echo $RANK > {name}/d/$RANK", name, nodes=2))
     assert contents(farm.fs, name) == {"d/0": b"0\n", "d/1": b"1\n"}
+
+
+def test_each_host_fetches_once_into_the_tier_that_fits(farm):
+    name, before = new_vfolder(farm.user, volume="s3"), farm.store.objects_served()
+    farm.fs.pipe({f"{name}/small/x": b"1", f"{name}/large/x": bytes(2 * MIB)})
+    script, mounts = f"cat {name}/*/x | wc -c", (f"{name}/small:ro", f"{name}/large:ro")
+    for _ in range(2):
+        assert succeeded(run_in(farm.user, script, *mounts, nodes=2)).count(str(2 * MIB + 1)) == 2
+    assert farm.store.objects_served() - before == 4
+    assert {(e.node, e.path, e.tier) for e in cached(farm.user, name)} == {
+        (node, *each) for node in ("h1", "h2") for each in (("small", "memory"), ("large", "disk"))
+    }
+    assert all("/absent" in t.problem for t in farm.user.cache.show().tiers if t.tier == "ssd")
+    farm.user.cache.evict(name)
+
+
+def test_a_container_reads_what_does_not_fit_lazily_also_under_a_later_controller(farm, dockers):
+    name, data = new_vfolder(farm.user, volume="s3"), os.urandom(25 * MIB)
+    farm.fs.pipe({f"{name}/d/large": data, f"{name}/d/small": b"1"})
+    shell = Shell(farm, farm.user, f"{name}/d:ro", **on("h1"))
+    assert shell(f"ls {name}/d; cat {name}/d/small; ! touch {name}/d/x 2>&-") == "large\nsmall\n1"
+    farm.kill_controller()
+    farm.start_controller()
+    assert shell(f"md5sum < {name}/d/large") == f"{hashlib.md5(data).hexdigest()}  -\n"
+    assert [each.state for each in cached(farm.user, name)] == ["lazy"]
+    shell.session.stop()
+    eventually(lambda: not [each for each in dockers[0].leftovers() if shell.session.id in each])
 
 
 def test_each_user_works_as_themselves_and_has_their_dot_folders_at_home(farm):

@@ -8,11 +8,13 @@ import asyncio
 import tempfile
 import uuid
 from contextlib import aclosing, asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
 
 from aliquot.allocation.allocator import allocate
 from aliquot.allocation.capacity import Free
+from aliquot.engines.cache.protocol import Version
 from aliquot.engines.content import no_content
 from aliquot.engines.protocol import (
     CHANGED,
@@ -25,13 +27,18 @@ from aliquot.engines.protocol import (
     MountSpec,
     Program,
 )
+from aliquot.model.config import TierConfig
 from aliquot.model.frames import Stream
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import TerminalSize
 from aliquot.model.resources import Resources
+from aliquot.node import manifest
+from aliquot.node.manifest import Item
 from aliquot.storage.tree import Entry, Kind
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
+TIERS = (TierConfig(tier="disk"),)
+CACHED = [Item("d", "folder"), Item("d/x", "file", 6, 10**9, "1")]
 ECHO_SERVER = """
 import socket, sys
 server = socket.create_server((sys.argv[1], int(sys.argv[2])))
@@ -421,6 +428,51 @@ print(peer.recv(5).decode())
             ["python3", "-c", script, bench.prepared.controller_url], ref=ref
         )
         assert output == b"hello\n"
+
+    async def test_a_cached_version_is_mounted_and_fills_a_copy(self, bench):
+        async def content():
+            yield b"cached"
+
+        cache, wanted = bench.engine.cache_of(bench.node), Version(uuid.uuid4().hex, "v", "d", 6, 1)
+        version = (await cache.admit(wanted, manifest.pack(CACHED), ())).version
+        await cache.fill(version.id, content())
+        copy = CopyRef(ref := bench.new_ref(), 1, True)
+        await bench.spec("", ref=ref)
+        await bench.engine.copies.make(copy)
+        (seeded,) = await bench.engine.copies.seed(copy, version.folder)
+        assert (seeded.entry.path, seeded.original) == ("x", "1")
+        script = f'cd "{bench.prepared.vfolders_folder}"; echo ! >> rw/x; cat ro/x rw/x'
+        mounts = MountSpec("ro", True, version.root), MountSpec("rw", False, None)
+        assert (await bench.finish(script, ref=ref, mounts=mounts))[1] == b"cachedcached!\n"
+        await bench.engine.copies.discard(ref)
+
+        cache = (await bench.restart()).engine.cache_of(bench.node)
+        assert (await cache.admit(wanted, manifest.pack(CACHED), ())).missing == []
+        await cache.remove([version.id])
+        assert version.id not in [each.id for each in (await cache.survey()).versions]
+
+    @pytest.mark.full
+    async def test_a_lazy_mount_reads_through_the_controller_or_is_refused_clearly(self, bench):
+        async def fetch(file, start, count):
+            return file.path.encode().ljust(6, b".")[start : start + count]
+
+        cache = bench.engine.cache_of(bench.node)
+        wanted = Version(uuid.uuid4().hex, "v", "d", 6, 1, allowance=1)
+        version = (await cache.admit(wanted, manifest.pack(CACHED), ())).version
+        serving = asyncio.create_task(cache.serve(version.id, SimpleNamespace(fetch=fetch)))
+        try:
+            await bench.spec("", ref=(ref := bench.new_ref()))
+            script = f'cd "{bench.prepared.vfolders_folder}/data"; ls; cat x'
+            options = {"ref": ref, "mounts": (MountSpec("data", True, version.root, is_lazy=True),)}
+            if bench.options.get("runtime"):
+                with pytest.raises(EngineError, match="vfolder://data/"):
+                    await bench.start(script, **options)
+            else:
+                assert (await bench.finish(script, **options))[1] == b"x\nd/x..."
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+            await cache.remove([version.id])
 
     async def test_a_copy_is_mounted_and_outlasts_its_member(self, bench):
         copy = CopyRef(ref := bench.new_ref(), 0, True)

@@ -12,7 +12,7 @@ from aliquot.engines.protocol import Cause, EngineContext, MountSpec
 from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.quantities import MiB
 from aliquot.model.resources import Resources
-from tests.engines.conformance import Bench, Conformance, greeter
+from tests.engines.conformance import TIERS, Bench, Conformance, greeter
 from tests.testbeds.docker import IMAGE, SMALL_IMAGE, Docker, Podman
 
 pytestmark = [pytest.mark.anyio, pytest.mark.full]
@@ -46,7 +46,11 @@ async def connected(tmp_path_factory, lab, docker, anyio_backend):
 
             def make_engine(installation):
                 state = folder / installation
-                return DockerEngine(EngineContext(installation, nodes, config, folder, state, url))
+                return DockerEngine(
+                    EngineContext(
+                        installation, nodes, config, folder, state, url, default_tiers=TIERS
+                    )
+                )
 
             bench = await Bench(make_engine, "/tmp/my project", IMAGE, INSTALLATION).restart()
             bench.options = {"runtime": docker.runtime}

@@ -17,7 +17,7 @@ from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.errors import InvalidInput
 from aliquot.model.quantities import MiB
 from aliquot.model.resources import NumaPolicy, Resources
-from tests.engines.conformance import IDLE, Bench, Conformance, greeter
+from tests.engines.conformance import IDLE, TIERS, Bench, Conformance, greeter
 from tests.support.waiting import eventually, is_gone
 
 pytestmark = pytest.mark.anyio
@@ -45,7 +45,11 @@ async def bench(tmp_path, settings):
 
         def make_engine(installation):
             nodes, state = {"here": NodeConfig()}, tmp_path / ("deep-" * 20)
-            return ProcessEngine(EngineContext(installation, nodes, config, tmp_path, state, url))
+            return ProcessEngine(
+                EngineContext(
+                    installation, nodes, config, tmp_path, state, url, default_tiers=TIERS
+                )
+            )
 
         bench = await Bench(make_engine, str(tmp_path / "work")).restart()
         bench.state = tmp_path / ("deep-" * 20)

@@ -1,10 +1,12 @@
 """Real stores on this machine: conda-forge's MinIO, and Debian's OpenSSH for SFTP."""
 
+import re
 import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,6 +77,7 @@ class Minio(_Server):
             "MINIO_ROOT_PASSWORD": self.options["secret"],
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
+            "MINIO_PROMETHEUS_AUTH_TYPE": "public",
         }
         self.start()
         self.fs = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
@@ -86,6 +89,69 @@ class Minio(_Server):
 
     def new_url(self):
         return f"s3://bucket/{secrets.token_hex(4)}"
+
+    def objects_served(self):
+        """Its own count of GetObject requests."""
+        url = f"{self.options['endpoint_url']}/minio/metrics/v3/api/requests"
+        found = re.search(
+            r'minio_api_requests_total\{name="GetObject".*\} (.*)',
+            httpx.get(url, trust_env=False).text,
+        )
+        return int(float(found[1])) if found else 0
+
+
+class Throttle:
+    """A line to MinIO, whose answers can be held up after so many bytes, or cut off."""
+
+    def __init__(self, server):
+        self._server, self._left, self._change = server, None, threading.Condition()
+        self._sockets = []
+
+    def __enter__(self):
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+        endpoint = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.options = self._server.options | {"endpoint_url": endpoint}
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_exception):
+        self._sockets.append(self._listener)
+        self.cut()
+        self.allow(None)
+
+    @property
+    def is_exhausted(self):
+        return self._left is not None and self._left <= 0
+
+    def allow(self, size):
+        with self._change:
+            self._left = size
+            self._change.notify_all()
+
+    def cut(self):
+        while self._sockets:
+            with suppress(OSError), self._sockets.pop() as each:
+                each.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", self._server.port))
+                self._sockets += near, far
+                for ends in ((near, far, False), (far, near, True)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, target, is_answer):
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            while data := source.recv(1 << 18):
+                with self._change:
+                    self._change.wait_for(lambda: not (is_answer and self.is_exhausted))
+                    if is_answer and self._left is not None:
+                        self._left -= len(data)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
 
 
 class Sftp(_Server):

@@ -4,6 +4,74 @@
  */
 
 export interface paths {
+    "/cache": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show what the nodes' caches hold, their tiers, and each volume's traffic. */
+        get: operations["cache"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/warm": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Begin to fetch its present version. To pin it or name a tier, one must manage it. */
+        post: operations["warm"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/unpin": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Let it make way for other data again. */
+        post: operations["unpin"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/evict": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Stop its warm-ups and take it out. What is in use or pinned stays, and the answer is 409. */
+        post: operations["evict"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/bundles": {
         parameters: {
             query?: never;
@@ -1102,6 +1170,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/vfolders/{vfolder}/relocate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Move it to another volume, and answer when it is there. Its names and shares stay. */
+        post: operations["relocate_vfolder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/vfolders/{vfolder}/stay": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Give up a move that is under way. */
+        post: operations["stop_relocating"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/vfolders/{vfolder}/trash": {
         parameters: {
             query?: never;
@@ -1447,6 +1549,81 @@ export interface components {
                 [key: string]: unknown;
             };
         };
+        /** CachePart */
+        CachePart: {
+            /**
+             * Path
+             * @description A folder of the vfolder, if not all of it.
+             * @default
+             */
+            path?: string;
+            /**
+             * Nodes
+             * @description If not every node.
+             * @default []
+             */
+            nodes?: string[];
+        };
+        /** CacheView */
+        CacheView: {
+            /**
+             * Entries
+             * @description Only of vfolders that the caller may read.
+             */
+            entries: components["schemas"]["CachedView"][];
+            /** Tiers */
+            tiers: components["schemas"]["TierView"][];
+            /** Volumes */
+            volumes: components["schemas"]["TrafficView"][];
+        };
+        /**
+         * CachedView
+         * @description One version of a vfolder, or of a folder of it, on one node.
+         */
+        CachedView: {
+            /** Vfolder */
+            vfolder: string;
+            /** Path */
+            path: string;
+            /** Node */
+            node: string;
+            /** Tier */
+            tier: string | null;
+            /**
+             * State
+             * @description An `outdated` one stays only until its sessions end.
+             * @enum {string}
+             */
+            state: "warming" | "warm" | "partial" | "lazy" | "outdated" | "failed";
+            /** Size */
+            size: number;
+            /** Files */
+            files: number;
+            /**
+             * Stored
+             * @description How much of its size the node has.
+             */
+            stored: number;
+            /** Pinned */
+            pinned: boolean;
+            /**
+             * Used By
+             * @description The ids of sessions.
+             */
+            used_by: string[];
+            /** Used At */
+            used_at: string | null;
+            /**
+             * Problem
+             * @description Why its last warm-up failed.
+             */
+            problem: string | null;
+            /**
+             * May Manage
+             * @description Whether the caller may pin and evict it.
+             */
+            may_manage: boolean;
+        };
         /**
          * Caller
          * @description The submitter's folder; and its variables, for members of its own account and machine.
@@ -1585,6 +1762,27 @@ export interface components {
         /** ErrorReply */
         ErrorReply: {
             error: components["schemas"]["ErrorDetail"];
+        };
+        /** EvictRequest */
+        EvictRequest: {
+            /**
+             * Path
+             * @description A folder of the vfolder, if not all of it.
+             * @default
+             */
+            path?: string;
+            /**
+             * Nodes
+             * @description If not every node.
+             * @default []
+             */
+            nodes?: string[];
+            /**
+             * Unpin
+             * @description Take it even if it is pinned.
+             * @default false
+             */
+            unpin?: boolean;
         };
         /** ExecRequest */
         ExecRequest: {
@@ -2700,6 +2898,11 @@ export interface components {
             /** Priority */
             priority: number | null;
         };
+        /** RelocateRequest */
+        RelocateRequest: {
+            /** Volume */
+            volume: string;
+        };
         /** RenameRequest */
         RenameRequest: {
             /** Name */
@@ -3266,6 +3469,52 @@ export interface components {
             /** Columns */
             columns: number;
         };
+        /** TierView */
+        TierView: {
+            /** Node */
+            node: string;
+            /** Tier */
+            tier: string;
+            /** Capacity */
+            capacity: number;
+            /**
+             * Used
+             * @description Room that is kept for what is arriving counts.
+             */
+            used: number;
+            /** Problem */
+            problem: string | null;
+        };
+        /**
+         * TrafficView
+         * @description Since the controller started.
+         */
+        TrafficView: {
+            /**
+             * Volume
+             * @description None is for all existing data that vfolders present.
+             */
+            volume: string | null;
+            /**
+             * Hit Bytes
+             * @description What sessions needed, and their nodes had.
+             */
+            hit_bytes: number;
+            /** Missed Bytes */
+            missed_bytes: number;
+            /** Hit Rate */
+            hit_rate: number | null;
+            /**
+             * Fetched Bytes
+             * @description From the store into caches, warm-ups included.
+             */
+            fetched_bytes: number;
+            /**
+             * Throughput
+             * @description Of that, a second, over the last five.
+             */
+            throughput: number;
+        };
         /**
          * UnixRequest
          * @description An account of the controller's machine by its name, or any by its numbers.
@@ -3612,7 +3861,7 @@ export interface components {
             former_names: string[];
             /**
              * State
-             * @description `ready`, `cloning`, `trashed` or `purging`.
+             * @description `ready`, `cloning`, `moving`, `trashed` or `purging`.
              */
             state: string;
             /** Volume */
@@ -3648,6 +3897,11 @@ export interface components {
              * @description When its files were last counted. What Aliquot itself has written since is included.
              */
             measured_at: string | null;
+            /**
+             * Moved
+             * @description While it is moving, how much of its size has been copied.
+             */
+            moved: number | null;
             /**
              * Mounted By
              * @description The ids of unfinished sessions.
@@ -3726,6 +3980,33 @@ export interface components {
             /** @description The nearest smaller request that would start now. */
             largest_now: components["schemas"]["RequestedView"] | null;
         };
+        /** WarmRequest */
+        WarmRequest: {
+            /**
+             * Path
+             * @description A folder of the vfolder, if not all of it.
+             * @default
+             */
+            path?: string;
+            /**
+             * Nodes
+             * @description If not every node.
+             * @default []
+             */
+            nodes?: string[];
+            /**
+             * Tier
+             * @description If not the fastest in which it fits.
+             * @default null
+             */
+            tier?: ("memory" | "ssd" | "disk") | null;
+            /**
+             * Pin
+             * @description Keep it, and its later versions, until it is unpinned.
+             * @default false
+             */
+            pin?: boolean;
+        };
         Event: components["schemas"]["SnapshotEvent"] | components["schemas"]["SessionEvent"] | components["schemas"]["NodeEvent"] | components["schemas"]["NodeRemovedEvent"] | components["schemas"]["TelemetryEvent"] | components["schemas"]["VfoldersEvent"];
     };
     responses: never;
@@ -3736,6 +4017,136 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    cache: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CacheView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    warm: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["WarmRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CachedView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    unpin: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CachePart"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    evict: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["EvictRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
     bundles: {
         parameters: {
             query?: never;
@@ -6077,6 +6488,70 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["VfolderView"];
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    relocate_vfolder: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RelocateRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VfolderView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    stop_relocating: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                vfolder: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {

@@ -11,6 +11,7 @@ import typer
 
 from aliquot import __version__
 from aliquot.cli import (
+    cache,
     copying,
     database,
     fs,
@@ -55,6 +56,7 @@ app.command("exec")(sessions.execute)
 app.command()(copying.cp)
 app.command()(copying.result)
 app.add_typer(vfolder.app, name="vfolder")
+app.add_typer(cache.app, name="cache")
 app.add_typer(fs.app, name="fs")
 app.add_typer(mlflow.app, name="mlflow")
 app.command()(machines.nodes)

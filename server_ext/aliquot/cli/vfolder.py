@@ -195,6 +195,32 @@ def clone(
 
 
 @app.command()
+def move(
+    name: Name,
+    volume: Annotated[str, typer.Argument(metavar="VOLUME")],
+    as_json: AsJson = False,
+) -> None:
+    """Move a vfolder to another volume. Nothing that names it has to change."""
+    import asyncio
+
+    from aliquot.cli.progress import metered
+
+    async def work(vfolders: "AsyncVfolders") -> "VfolderView":
+        before = await vfolders.get(name)
+        moving = asyncio.ensure_future(vfolders.move(before.id, volume))
+        try:
+            with metered("Moving", before.size) as meter:
+                while not (await asyncio.wait([moving], timeout=_POLL))[0]:
+                    meter.done = (await vfolders.get(before.id)).moved or meter.done
+        finally:
+            moving.cancel()
+            await asyncio.wait([moving])
+        return moving.result()
+
+    _report(_ask(work), as_json)
+
+
+@app.command()
 def rm(name: Name) -> None:
     """Move a vfolder to the trash."""
     from aliquot.client.wording import clock

@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 
 from aliquot.client import output, results
 from aliquot.client.api import Api
+from aliquot.client.cache import AsyncCache
 from aliquot.client.connection import Connection
 from aliquot.client.destination import find_destination
 from aliquot.client.following import Follower, Line, as_lines
@@ -196,6 +197,10 @@ class AsyncClient:
     @property
     def vfolders(self) -> AsyncVfolders:
         return AsyncVfolders(self._api.connection)
+
+    @property
+    def cache(self) -> AsyncCache:
+        return AsyncCache(self._api.connection)
 
     @property
     def mlflow(self) -> AsyncMlflow:

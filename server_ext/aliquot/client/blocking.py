@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 from aliquot.client import results
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
+from aliquot.client.cache import Cache
 from aliquot.client.following import Line
 from aliquot.client.mlflow import Mlflow
 from aliquot.client.options import (
@@ -134,6 +135,10 @@ class Client:
     @property
     def vfolders(self) -> Vfolders:
         return Vfolders(lambda: self._async.vfolders)
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(lambda: self._async.cache)
 
     @property
     def mlflow(self) -> Mlflow:

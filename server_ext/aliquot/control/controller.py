@@ -78,7 +78,8 @@ class Controller:
         )
         self.members = Members(sessions, inventory)
         self.outputs = Outputs(inventory, self.files)
-        self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team)
+        foresight = vfolders.caches.foresight
+        self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team, foresight)
         self.meter = Meter(sessions, monitor)
         self.mlflow = mlflow = Mlflow(
             home.state / "mlflow",

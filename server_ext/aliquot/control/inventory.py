@@ -101,6 +101,7 @@ class Inventory:
                 controller_url=self._home.members_url,
                 notify=lambda node, topology: self._notice(name, node, topology),
                 has_this_machine=any(each.is_this_machine for each in self.config.nodes.values()),
+                default_tiers=self.config.storage.cache,
             )
             self.engines[name] = load_plugin("engine", name)(context)
         return self.engines[name]
@@ -132,9 +133,11 @@ class Inventory:
             )
 
     def _node(self, entry: NodeEntry) -> Node:
+        tiers = entry.config.tiers(self.config.storage.cache)
+        cached = sum(each.capacity or 0 for each in tiers if each.tier == "memory")
         return Node(
             entry.name,
-            entry.topology,
+            entry.topology.with_less_memory(cached),
             labels=entry.config.labels,
             kept_cpu=self.config.pools[entry.pool].cpu_kept_per_gpu * len(entry.topology.gpus),
             runs_programs=entry.engine_for(in_image=False) is not None,

@@ -30,6 +30,11 @@ class _Gauges:
         family = self.families.setdefault(name, GaugeMetricFamily(name, meaning))
         family.add_sample(name, labels, value)
 
+    def count(self, name: str, meaning: str, value: float, **labels: str) -> None:
+        name = f"aliquot_{name}"
+        family = self.families.setdefault(name, CounterMetricFamily(name, meaning))
+        family.add_sample(f"{name}_total", labels, value)
+
     def collect(self) -> Iterator[Metric]:
         yield from self.families.values()
 
@@ -39,11 +44,9 @@ async def exposition(controller: Controller) -> bytes:
     gauges.set("info", "The controller's version.", 1, version=__version__)
     _nodes(gauges, await controller.nodes(), controller)
     _sessions(gauges, controller)
-    gauges.families["refusals"] = CounterMetricFamily(
-        "aliquot_logins_refused",
-        "Requests that did not prove who sent them.",
-        controller.authentication.refusals,
-    )
+    _caches(gauges, controller)
+    refusals = controller.authentication.refusals
+    gauges.count("logins_refused", "Requests that did not prove who sent them.", refusals)
     return generate_latest(gauges)
 
 
@@ -67,6 +70,27 @@ def _nodes(gauges: _Gauges, nodes: Sequence[NodeView], controller: Controller) -
             for field, (name, meaning) in _READINGS.items():
                 if (value := getattr(reading, field, None)) is not None:
                     gauges.set(name, meaning, value, **device)
+
+
+def _caches(gauges: _Gauges, controller: Controller) -> None:
+    views = controller.vfolders.caches.views
+    for tier in views.tiers():
+        where = {"node": tier.node, "tier": tier.tier}
+        gauges.set("cache_capacity_bytes", "What a tier may hold.", tier.capacity, **where)
+        gauges.set("cache_used_bytes", "What it holds, or keeps room for.", tier.used, **where)
+    for each in views.volumes():
+        counts = {
+            "cache_hit_bytes": ("Needed by sessions, and on their nodes.", each.hit_bytes),
+            "cache_missed_bytes": ("Needed by sessions, and not yet there.", each.missed_bytes),
+            "cache_fetched_bytes": ("From the store into caches.", each.fetched_bytes),
+        }
+        for name, (meaning, value) in counts.items():
+            gauges.count(name, meaning, value, volume=each.volume or "")
+        meaning, name = "From the store, over the last five seconds.", "cache_bytes_per_second"
+        gauges.set(name, meaning, each.throughput, volume=each.volume or "")
+        if each.hit_rate is not None:
+            meaning = "Hits among hits and misses."
+            gauges.set("cache_hit_ratio", meaning, each.hit_rate, volume=each.volume or "")
 
 
 def _sessions(gauges: _Gauges, controller: Controller) -> None:

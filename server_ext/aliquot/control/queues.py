@@ -6,7 +6,7 @@ from functools import cached_property
 
 from aliquot.model.states import Reason
 from aliquot.scheduling.explaining import Explainer
-from aliquot.scheduling.forecast import FORESEEN, estimate_starts
+from aliquot.scheduling.forecast import FORESEEN, estimate_starts, likely_nodes
 from aliquot.scheduling.parties import Waiting
 from aliquot.scheduling.plan import Plan
 from aliquot.scheduling.policy import Policy
@@ -44,6 +44,9 @@ class Queue:
         kept = tuple(reservation.kept) if reservation and reservation.session is session else ()
         start = self._estimates.get(session_id) if place < FORESEEN or kept else None
         return Standing(self.why(session_id), place + 1, kept, start)
+
+    def likely_nodes(self, session_id: str) -> list[str]:
+        return likely_nodes(self._plan, self._session(session_id))
 
     def _session(self, session_id: str) -> Waiting:
         return self._plan.waits[self.places[session_id]]

@@ -183,11 +183,11 @@ class Runner:
             raise EngineError("Its secrets are missing from the state folder. Submit it again.")
         record = await self._mlflow.runs.before_start(record)
         prepared = await engine.prepare(refs, port_names(record))
-        pool, now = self._inventory.settings_of(record), time.time()
         bundle = self._files.bundle(record.spec.bundle) if record.spec.bundle else None
         earlier = partial(self._files.latest_outputs, record.id, record.attempt - 1)
-        plans = (self._staging.plan(record, member) for member in record.members)
-        mounts = await _all_or_none(dict(zip(refs, plans, strict=True)))
+        pulling, staging = partial(report, lifecycle.Pulling), partial(report, lifecycle.Staging)
+        mounts = await self._staging.plan(record, staging)
+        pool, now = self._inventory.settings_of(record), time.time()
         specs = [
             replace(
                 spec,
@@ -206,7 +206,6 @@ class Runner:
             self._mlflow.surroundings.added_to(spec, record, member, prepared[spec.ref])
             for spec, member in zip(specs, record.members, strict=True)
         ]
-        pulling, staging = partial(report, lifecycle.Pulling), partial(report, lifecycle.Staging)
         await _all_or_none({spec.ref: engine.ready(spec, pulling) for spec in specs})
         await _all_or_none({ref: self._staging.fill(ref, staging) for ref in refs})
         return await _all_or_none({spec.ref: engine.start(spec) for spec in specs})

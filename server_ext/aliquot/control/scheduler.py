@@ -5,9 +5,11 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import islice
 
 from aliquot.control import lifecycle
+from aliquot.control.cache.foresight import Foresight
 from aliquot.control.gates import Gates, Sorting
 from aliquot.control.inventory import Inventory
 from aliquot.control.monitor import Monitor, Sample
@@ -27,13 +29,20 @@ log = logging.getLogger("aliquot")
 
 _FRONT = 100
 """Every start moves everyone up. Only so many are told without asking, or have it recorded."""
+_WARMED = 4
+"""So many at the front of each queue have their data fetched while they wait."""
 
 
 class Scheduler:
     def __init__(
-        self, sessions: Sessions, inventory: Inventory, monitor: Monitor, team: Team
+        self,
+        sessions: Sessions,
+        inventory: Inventory,
+        monitor: Monitor,
+        team: Team,
+        foresight: Foresight,
     ) -> None:
-        self._sessions, self._team = sessions, team
+        self._sessions, self._team, self._foresight = sessions, team, foresight
         self.borrowers: Set[str] = set()
         self._inventory = inventory
         self.pools = Pools(sessions, inventory)
@@ -89,6 +98,7 @@ class Scheduler:
                     events |= {each.victim.id: self._preempted(each) for each in plan.preemptions}
             if events := events | dict(self._new_reasons()):
                 self._sessions.apply_all(events)
+            self._foresight.expect(dict(self._next_with_mounts()))
         except Exception:
             log.exception("A scheduling pass failed; the next one will try again.")
         self.close()
@@ -154,9 +164,17 @@ class Scheduler:
             session = known.get(record.id)
             if session is None or (session.since, session.name) != (since, record.spec.name):
                 session = as_waiting(record, since)
+            if (near := self._foresight.near(record)) != session.near:
+                session = replace(session, near=near)
             self._waiting[record.id] = session
             queues[record.spec.pool].append(session)
         return queues
+
+    def _next_with_mounts(self) -> Iterator[tuple[str, tuple[SessionRecord, list[str]]]]:
+        for queue in self._queues:
+            for session_id in islice(queue.places, _WARMED):
+                if (record := self._sessions.live[session_id]).spec.mounts:
+                    yield session_id, (record, queue.likely_nodes(session_id))
 
     def _notice(self, record: SessionRecord) -> None:
         if record.state not in (State.STARTING, State.RUNNING) and self._due is None:

@@ -8,19 +8,33 @@ import signal
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from aliquot.engines.protocol import CHANGED, COPY_MISSING, CopyRef, EngineError, MemberRef, Opened
+from aliquot.engines.cache.protocol import DOOR, TREE
+from aliquot.engines.digests import Digest, plain_digest
+from aliquot.engines.protocol import (
+    CHANGED,
+    COPY_MISSING,
+    CopyRef,
+    EngineError,
+    MemberRef,
+    Opened,
+    Seeded,
+)
 from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import quoted
 from aliquot.model.states import Reason
+from aliquot.node import linux, manifest
+from aliquot.node.manifest import Item
 from aliquot.storage.ownership import Ownership, open_up, remove_tree
 from aliquot.storage.posix import PosixTree
-from aliquot.storage.tree import Entry, Kind, Reader, changed
+from aliquot.storage.tree import Entry, Kind, Reader, changed, relative_to
 
 COPIES = "copies"
 
+_BATCH = 100
 _CLOCK_TICK = 0.02
 """Two writes within one can leave a file with the same times."""
 _OVERTAKEN = errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENOTEMPTY, errno.ESTALE
@@ -64,6 +78,22 @@ class LocalCopies:
 
         with _explained(copy):
             await to_the_end(work)
+
+    async def seed(self, copy: CopyRef, folder: str) -> Sequence[Seeded]:
+        tree, source = self._tree(replace(copy, is_durable=False)), PosixTree(Path(folder, TREE))
+        with _explained(copy):
+            top, *items = await asyncio.to_thread(manifest.read, f"{folder}/{DOOR}")
+
+        def work(batch: Sequence[Item]) -> list[Seeded]:
+            return [_seed(source, item, tree, relative_to(item.path, top.path)) for item in batch]
+
+        seeded = []
+        with _explained(copy):
+            for start in range(0, len(items), _BATCH):
+                seeded += await to_the_end(partial(work, items[start : start + _BATCH]))
+            if copy.is_durable:
+                await to_the_end(partial(linux.flush_file_system, str(tree.root)))
+        return seeded
 
     async def scan(self, copy: CopyRef, is_last: bool) -> Sequence[Entry]:
         tree = self._tree(copy)
@@ -130,6 +160,20 @@ class LocalCopies:
             uid, gid = map(int, account.split(":"))
             owner = Ownership(uid, gid)
         return PosixTree(self.path(copy.member, copy.number), owner, is_durable=copy.is_durable)
+
+
+def _seed(source: PosixTree, item: Item, tree: PosixTree, path: str) -> Seeded:
+    like = Entry(path, Kind(item.kind), item.size, item.modified, mode=item.mode, link=item.link)
+    if like.kind is Kind.FOLDER:
+        tree.make_folder(path)
+        return Seeded(like, "", plain_digest(like))
+    if like.link is not None:
+        return Seeded(tree.make_link(path, like.link), item.version, plain_digest(like))
+    digest = Digest()
+    with source.open(item.path) as reader, tree.draft(path, like) as draft:
+        for piece in reader.pieces():
+            draft.write(digest.add(piece))
+        return Seeded(draft.commit(), item.version, str(digest))
 
 
 def _expect(tree: PosixTree, path: str, version: str | None) -> None:

@@ -13,9 +13,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from aliquot.engines.cache.protocol import Cache
 from aliquot.hardware.accelerators import Reading
 from aliquot.model.conditions import UNDISTURBED, Conditions
-from aliquot.model.config import ControllerConfig, NodeConfig, PoolConfig
+from aliquot.model.config import ControllerConfig, NodeConfig, PoolConfig, Tiers
 from aliquot.model.errors import Conflict
 from aliquot.model.frames import Output
 from aliquot.model.requests import TerminalSize
@@ -60,6 +61,8 @@ class EngineContext:
     """Call it when a node is lost or found, in the latter case with what it has now."""
     has_this_machine: bool = False
     """It is a node of the process engine, and so must not be another node too."""
+    default_tiers: Tiers = ()
+    """Of a node's cache."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,8 @@ class MountSpec:
     """The part of `root` to mount. Others may write there, so it must be reached by no link."""
     at_home: bool = False
     """It also appears in the member's home, if that is the member's own."""
+    is_lazy: bool = False
+    """`root` is the door of a lazy version in the node's cache."""
 
 
 @dataclass(frozen=True)
@@ -276,6 +281,15 @@ class Opened(NamedTuple):
     """It fails with `CHANGED` at its end, unless it was all of one version."""
 
 
+@dataclass(frozen=True, slots=True)
+class Seeded:
+    entry: Entry
+    """As the copy has it."""
+    original: str
+    """Its version in the store."""
+    digest: str
+
+
 CHANGED = "changed"
 """The code of an `EngineError`: the member has changed that path meanwhile."""
 COPY_MISSING = "copy-missing"
@@ -286,6 +300,9 @@ class Copies(Protocol):
 
     async def make(self, copy: CopyRef) -> None:
         """Or empty it. Its member has not started."""
+
+    async def seed(self, copy: CopyRef, folder: str) -> Sequence[Seeded]:
+        """Fill an empty one from the version that the node's cache has in that folder."""
 
     async def scan(self, copy: CopyRef, is_last: bool) -> Sequence[Entry]:
         """A folder comes before what it has. The last one fails until the member is torn down."""
@@ -309,6 +326,8 @@ class Engine(Protocol):
 
     @property
     def copies(self) -> Copies: ...
+
+    def cache_of(self, node: str) -> Cache: ...
 
     async def probe(self) -> Mapping[str, Topology]:
         """The engine's nodes, by name."""

@@ -6,9 +6,9 @@ import tomllib
 from decimal import Decimal
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from aliquot.model import periods
 from aliquot.model.errors import InvalidInput, suggestion
@@ -19,6 +19,7 @@ from aliquot.model.fields import (
     Identifier,
     Image,
     Name,
+    Room,
     Seconds,
     Text,
     Thousandths,
@@ -129,6 +130,38 @@ class DeviceConfig(Input):
         return self
 
 
+TierName = Literal["memory", "ssd", "disk"]
+TIERS = get_args(TierName)
+"""The fastest comes first."""
+
+
+class TierConfig(Input):
+    tier: TierName
+    path: AbsolutePath | None = None
+    """A folder of the node, in which the cache makes one of its own."""
+    capacity: Room | None = None
+
+    @property
+    def folder(self) -> str | None:
+        """None is the state folder, or on a Docker node its volume."""
+        return self.path or ("/dev/shm" if self.tier == "memory" else None)
+
+    @model_validator(mode="after")
+    def _bounds_memory(self) -> Self:
+        if self.tier == "memory" and self.capacity is None:
+            raise ValueError("give memory a capacity, which sessions can then not reserve.")
+        return self
+
+
+def _each_once(tiers: tuple[TierConfig, ...]) -> tuple[TierConfig, ...]:
+    if len({each.tier for each in tiers}) < len(tiers):
+        raise ValueError(f"each of {', '.join(TIERS)} can be given only once.")
+    return tiers
+
+
+Tiers = Annotated[tuple[TierConfig, ...], AfterValidator(_each_once)]
+
+
 class NodeConfig(Input):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -143,6 +176,11 @@ class NodeConfig(Input):
     """At which other nodes reach it, where that cannot be found out."""
     shared: tuple[AbsolutePath, ...] = ()
     """Folders that are the same there as where sessions are submitted."""
+    cache: Tiers | None = None
+    """In place of `storage.cache`."""
+
+    def tiers(self, default: Tiers) -> Tiers:
+        return default if self.cache is None else self.cache
 
     @property
     def is_this_machine(self) -> bool:
@@ -193,6 +231,8 @@ class VolumeConfig(Input):
     """Other machines' nodes that have its folder, at the same path."""
     owner_quota: Bytes | None = Field(default=None, gt=0)
     """For all the vfolders that one user or project has on it."""
+    cache: bool = False
+    """Read-only mounts come from the cache, even on nodes that have its folder."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -203,6 +243,8 @@ class VolumeConfig(Input):
             raise ValueError("a folder takes no options.")
         if self.seen_by and not is_folder:
             raise ValueError("seen_by is for a folder, such as a NAS's. Leave it out.")
+        if "cache" in self.model_fields_set and not (is_folder or self.cache):
+            raise ValueError("only a folder can be read without the cache. Leave `cache` out.")
         return self
 
 
@@ -211,6 +253,11 @@ class StorageConfig(Input):
     write_back_interval: Seconds = 60
     write_back_timeout: Seconds = 5 * 60
     trash_period: Seconds = 30 * 86400
+    cache: Tiers = (TierConfig(tier="disk"),)
+    cached_folders: tuple[AbsolutePath, ...] = ()
+    """What a volume's `cache` is, for existing data below these."""
+    near_data: Bytes = 256 * MiB
+    """A node that has less of a session's data is not preferred for it."""
 
 
 class ImageConfig(Input):
@@ -274,6 +321,7 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
     pools = {"default": PoolConfig()} | config.pools
     filled: dict[str, object] = {"nodes": config.nodes or this_machine, "pools": pools}
     if demo:  # It must touch nothing that is real.
-        storage = config.storage.model_copy(update={"default_volume": LOCAL_VOLUME})
+        own = {"default_volume": LOCAL_VOLUME, "cache": StorageConfig().cache}
+        storage = config.storage.model_copy(update=own)
         filled |= {"nodes": _DEMO_NODES, "database": None, "volumes": {}, "storage": storage}
     return config.model_copy(update=filled)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
 from aliquot.model.text import is_showable
@@ -91,3 +91,5 @@ Name = Annotated[str, AfterValidator(_printable)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 Image = Annotated[Name, AfterValidator(_image)]
 DockerAddress = Annotated[Name, AfterValidator(_docker_address)]
+Room = Annotated[Bytes, Field(gt=0, lt=2**63), PlainSerializer(lambda size: f"{size}B")]
+"""It is written with its unit, since a small number without one is refused."""

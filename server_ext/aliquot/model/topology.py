@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
 
@@ -116,6 +116,14 @@ class Topology:
     @property
     def memory(self) -> int:
         return sum(node.memory for node in self.numa_nodes)
+
+    def with_less_memory(self, size: int) -> "Topology":
+        """Each NUMA node gives its part."""
+        if not (size and self.memory):
+            return self
+        left = max(0, self.memory - size)
+        nodes = (replace(n, memory=n.memory * left // self.memory) for n in self.numa_nodes)
+        return replace(self, numa_nodes=tuple(nodes))
 
 
 def parse_cpu_list(text: str) -> set[int]:

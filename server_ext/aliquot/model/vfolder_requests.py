@@ -6,12 +6,11 @@ from pydantic import (
     AfterValidator,
     Field,
     JsonValue,
-    PlainSerializer,
     PlainValidator,
     model_validator,
 )
 
-from aliquot.model.fields import Bytes, Identifier, Name, Text
+from aliquot.model.fields import Identifier, Name, Room, Text
 from aliquot.model.files import is_inside
 from aliquot.model.quantities import MiB
 from aliquot.model.team_requests import UserName
@@ -38,7 +37,6 @@ def _inner_path(text: object) -> str:
 VfolderName = Annotated[str, AfterValidator(vfolder_name)]
 InnerPath = Annotated[str, PlainValidator(_inner_path, json_schema_input_type=str)]
 _Offset = Annotated[int, Field(ge=0, lt=2**63)]
-_Quota = Annotated[Bytes, Field(gt=0, lt=2**63), PlainSerializer(lambda size: f"{size}B")]
 
 
 class Naming(Input):
@@ -51,7 +49,7 @@ class CloneRequest(Naming):
     project: Identifier | None = None
     """Its owner, instead of the caller."""
     volume: Identifier | None = None
-    quota: _Quota | None = None
+    quota: Room | None = None
 
 
 class VfolderRequest(CloneRequest):
@@ -75,8 +73,12 @@ class VfolderChange(Naming):
     """What is left out stays as it is."""
 
     name: VfolderName | None = None
-    quota: _Quota | None = None
+    quota: Room | None = None
     """Null lifts it. Only an administrator may lift or raise one."""
+
+
+class RelocateRequest(Input):
+    volume: Identifier
 
 
 class RestoreRequest(Naming):

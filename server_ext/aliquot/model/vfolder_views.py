@@ -23,7 +23,7 @@ class VfolderView(View):
     full_name: str
     former_names: list[str]
     state: str
-    """`ready`, `cloning`, `trashed` or `purging`."""
+    """`ready`, `cloning`, `moving`, `trashed` or `purging`."""
     volume: str | None
     source: str | None
     """The URL that it presents. Only those who manage it see that."""
@@ -37,6 +37,8 @@ class VfolderView(View):
     files: int
     measured_at: datetime | None
     """When its files were last counted. What Aliquot itself has written since is included."""
+    moved: int | None
+    """While it is moving, how much of its size has been copied."""
     mounted_by: list[str]
     """The ids of unfinished sessions."""
     unsent: list[str]

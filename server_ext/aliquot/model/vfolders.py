@@ -25,6 +25,7 @@ class Mode(StrEnum):
 class VfolderState(StrEnum):
     CLONING = "cloning"
     READY = "ready"
+    MOVING = "moving"
     TRASHED = "trashed"
     PURGING = "purging"
 

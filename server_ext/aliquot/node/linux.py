@@ -38,9 +38,9 @@ def file_in_memory(name: str) -> int:
     return descriptor
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(adopts: bool = True) -> None:
     """From now on a descendant that loses its parent becomes our child, and not init's."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _prctl(_PR_SET_CHILD_SUBREAPER, adopts)
 
 
 def die_with_parent() -> None:
@@ -75,9 +75,29 @@ def bind(source: str, target: str, *, read_only: bool) -> None:
         _mount("none", target, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
 
 
-def _mount(source: str, target: str, flags: int) -> None:
-    paths = os.fsencode(source), os.fsencode(target)
-    _checked(_libc.mount(*paths, None, ctypes.c_ulong(flags), None))
+def join_mount_namespace(file: int) -> None:
+    _checked(_libc.setns(file, _CLONE_NEWNS))
+
+
+def mount_fuse(device: int, target: str) -> None:
+    """Read-only, and for every account that can reach it."""
+    ids = f"user_id={os.geteuid()},group_id={os.getegid()}"
+    options = f"fd={device},rootmode=40000,{ids},allow_other"
+    _mount("aliquot", target, _MS_RDONLY | os.ST_NOSUID | os.ST_NODEV, "fuse.aliquot", options)
+
+
+def _mount(source: str, target: str, flags: int, kind: str = "", options: str = "") -> None:
+    texts = os.fsencode(source), os.fsencode(target), kind.encode() or None
+    _checked(_libc.mount(*texts, ctypes.c_ulong(flags), options.encode() or None))
+
+
+def flush_file_system(path: str) -> None:
+    """One call in place of an `fsync` for each of many files."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        _checked(_libc.syncfs(file))
+    finally:
+        os.close(file)
 
 
 def set_memory_policy(nodes: list[int], interleave: bool) -> None:

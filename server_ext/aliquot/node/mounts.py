@@ -48,6 +48,8 @@ def _mount(folder: str, mounts: Mounts, is_limited: bool, is_another: bool) -> t
     # An ordinary account needs a user namespace for that, in which `sudo` does not work.
     is_wanted = mounts and (is_limited or os.geteuid() == 0)
     refusal = _refusal(folder) if is_wanted else "none is needed"
+    if refusal and (lazy := next((each for each in mounts if each["is_lazy"]), None)):
+        raise _not_lazily(lazy, f"this machine allows no mount namespace ({refusal})")
     if refusal and is_wanted and is_another:
         raise OSError(0, f"the controller may not make a mount namespace ({refusal})")
     for mount in mounts:
@@ -62,10 +64,28 @@ def _mount(folder: str, mounts: Mounts, is_limited: bool, is_another: bool) -> t
     linux.enter_mount_namespace()
     linux.bind(folder, folder, read_only=True)
     for mount in mounts:
+        place = f"{folder}/{mount['place']}"
         with _reached(mount) as source:
-            place = f"{folder}/{mount['place']}"
-            linux.bind(f"/proc/self/fd/{source}", place, read_only=mount["read_only"])
+            if mount["is_lazy"]:
+                _mount_lazily(mount, source, place)
+            else:
+                linux.bind(f"/proc/self/fd/{source}", place, read_only=mount["read_only"])
     return True, "a mount namespace"
+
+
+def _mount_lazily(mount: dict[str, Any], door: int, place: str) -> None:
+    from aliquot.node.lazy import mounting  # Few members need it, and all would wait for it.
+
+    try:
+        mounting.mount_here(door, place)
+    except OSError as error:
+        raise _not_lazily(mount, f"FUSE cannot be used here ({error.strerror})") from None
+
+
+def _not_lazily(mount: dict[str, Any], cause: str) -> LaunchError:
+    from aliquot.node.lazy import mounting
+
+    return LaunchError(mounting.refusal(mount["place"], cause), 126)
 
 
 def _make_folders(folder: str, path: str) -> None:

@@ -1,4 +1,4 @@
-"""When waiting sessions would start if all ran to their time limits, and nobody else came."""
+"""When and where waiting sessions would start if all ran to their limits, and nobody else came."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from aliquot.scheduling.cluster import NO_LIMIT, Cluster
+from aliquot.scheduling.parties import Waiting
 from aliquot.scheduling.plan import Plan, schedule
 from aliquot.scheduling.policy import Policy
 
@@ -31,6 +32,26 @@ def estimate_starts(plan: Plan, policy: Policy) -> dict[str, float]:
     if reservation and reservation.starts_by is not None:
         starts.setdefault(reservation.session.id, reservation.starts_by)
     return starts
+
+
+def likely_nodes(plan: Plan, session: Waiting) -> list[str]:
+    """Where room is being kept for it; or else, where it could fit and has its data, or where
+    somebody will leave first."""
+    if session.id in plan.draft.promises:
+        return list(dict.fromkeys(seat.node for seat in plan.draft.promises[session.id][1]))
+    if plan.reservation and plan.reservation.session is session:
+        return list(plan.reservation.kept)
+    cluster, left, found = plan.draft.cluster, session.layout.members, []
+    room = cluster.emptied().room(session.parts()[0])
+    places = np.flatnonzero(room).tolist()
+    places.sort(
+        key=lambda p: (cluster.nodes[p].name not in session.near, cluster.first_departures[p])
+    )
+    for place in places:
+        if left > 0:
+            found.append(cluster.nodes[place].name)
+            left -= int(room[place])
+    return found
 
 
 def _with_notice_given(plan: Plan, policy: Policy) -> Cluster:

@@ -55,6 +55,8 @@ def seat_roles(
 
 def find_seat(session: Waiting, cluster: Cluster, placement: Placement) -> Seat | None:
     """A plugin may name any node, so each is checked."""
+    if session.near and (seat := find_seat(session.kept_near(), cluster, placement)):
+        return seat
     room, places = cluster.room(session), cluster.table.hardware.place
     for choice in placement(session, cluster) if room.any() else ():
         node, gpus = choice if isinstance(choice, Spot) else Spot(choice)

@@ -61,6 +61,8 @@ class Waiting:
     """When it began to wait for resources."""
     role: str = ""
     """Set in one of `parts`."""
+    near: tuple[str, ...] = ()
+    """The nodes that have its data. It goes there if one has room, and never waits for that."""
     rank: Rank = field(init=False, compare=False)
     family: tuple[object, ...] = field(init=False, compare=False, repr=False)
     """The same for sessions whose members differ only in CPU and memory."""
@@ -83,6 +85,10 @@ class Waiting:
             )
             for role in roles
         ] or [self]
+
+    def kept_near(self) -> "Waiting":
+        selector = *self.layout.selector, (NAME_LABEL, "|".join(self.near))
+        return replace(self, layout=replace(self.layout, selector=selector), near=())
 
     def describe(self) -> str:
         return self.layout.describe(self.resources)

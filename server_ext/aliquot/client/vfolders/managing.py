@@ -1,7 +1,9 @@
 """`client.vfolders`, for asyncio and for ordinary code. Their files are under `vfolder://`."""
 
+import asyncio
 import builtins
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -10,6 +12,7 @@ from aliquot.client.connection import Connection
 from aliquot.client.options import given
 from aliquot.client.vfolders.api import ask, route_of
 from aliquot.model import vfolder_requests as requests
+from aliquot.model.errors import AliquotError
 from aliquot.model.validation import Input, validated
 from aliquot.model.vfolder_views import VfolderView, VolumeView
 from aliquot.model.vfolders import EVERYONE
@@ -66,6 +69,16 @@ class AsyncVfolders:
         route = route_of(vfolder, "clone")
         return await self._post(route, requests.CloneRequest, name=name, **given(options))
 
+    async def move(self, vfolder: str, volume: str) -> VfolderView:
+        """To another volume. Its names and shares stay. Cancelling leaves it where it was."""
+        route = route_of(vfolder, "relocate")
+        try:
+            return await self._post(route, requests.RelocateRequest, volume=volume)
+        except asyncio.CancelledError:
+            with suppress(AliquotError):
+                await ask(self._connection, "POST", route_of(vfolder, "stay"))
+            raise
+
     async def remove(self, vfolder: str) -> VfolderView:
         """Move it to the trash."""
         return await self._post(route_of(vfolder, "trash"), Input)
@@ -117,6 +130,9 @@ class Vfolders:
 
     def clone(self, vfolder: str, name: str, **options: Unpack[CloneOptions]) -> VfolderView:
         return run(self._async().clone(vfolder, name, **options))
+
+    def move(self, vfolder: str, volume: str) -> VfolderView:
+        return run(self._async().move(vfolder, volume))
 
     def remove(self, vfolder: str) -> VfolderView:
         return run(self._async().remove(vfolder))

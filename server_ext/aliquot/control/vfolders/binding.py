@@ -1,4 +1,4 @@
-"""Whether a member gets a vfolder's own folder, or a copy."""
+"""Whether a member gets a vfolder's own folder, or something by way of its node's cache."""
 
 import os
 from functools import partial
@@ -27,9 +27,7 @@ class Binding:
         self._inventory, self._catalogue = inventory, catalogue
         self._stores, self._usage = stores, usage
 
-    async def spec_for(
-        self, owner: Principal, record: SessionRecord, node: str, mount: Mount
-    ) -> MountSpec:
+    async def checked_store(self, owner: Principal, mount: Mount) -> Store:
         """A share may have been taken back while the session waited."""
         require(owner, Access.READER, vfolder := self._catalogue.find(owner, mount.vfolder))
         store = self._stores.of(vfolder, owner.name)
@@ -38,7 +36,18 @@ class Binding:
             if mount.path:
                 await store.finish(lambda tree: tree.make_folder(mount.path))
         await store.run(partial(find_folder, mount.path))
+        return store
 
+    def is_cached(self, store: Store, node: str, *, read_only: bool = True) -> bool:
+        """As a rule. A folder that cannot be bound for some one session is cached for that too."""
+        entry = self._inventory.nodes.get(node)
+        is_seen = entry and self._stores.is_seen_by(store, node, entry.config)
+        return not is_seen or (read_only and self._stores.opts_into_cache(store))
+
+    async def spec_for(
+        self, store: Store, record: SessionRecord, node: str, mount: Mount
+    ) -> MountSpec:
+        """Bound, or else a copy."""
         at_home = mount.folder.startswith(".")
         if self._is_within_reach(store, record, node, mount) and await self._is_usable(store):
             return MountSpec(mount.place, mount.read_only, str(store.path), mount.path, at_home)

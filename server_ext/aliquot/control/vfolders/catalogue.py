@@ -14,7 +14,7 @@ from aliquot.model.vfolders import EVERYONE, Mode, Vfolder, VfolderState, split_
 from aliquot.storage.tree import is_within
 
 _LISTED = 10
-_IN_USE = VfolderState.READY, VfolderState.CLONING
+_IN_USE = VfolderState.READY, VfolderState.CLONING, VfolderState.MOVING
 
 
 def _own_mode(principal: Principal, vfolder: Vfolder) -> Mode | None:
@@ -55,7 +55,17 @@ def may_manage(principal: Principal, vfolder: Vfolder) -> bool:
     return principal.is_admin or is_owner or role is ProjectRole.ADMIN or made_it
 
 
+def require_settled(vfolder: Vfolder) -> None:
+    if vfolder.state is VfolderState.MOVING:
+        raise Conflict(
+            f"{vfolder.full_name} is being moved to another volume. Until that is done, it can "
+            "only be read, through vfolder://.",
+            "moving",
+        )
+
+
 def require_writing(principal: Principal, vfolder: Vfolder, path: str | None) -> None:
+    require_settled(vfolder)
     if why := why_read_only(principal, vfolder, path):
         raise Forbidden(f"You cannot write to {vfolder.full_name}: {why}.", code="read-only")
 

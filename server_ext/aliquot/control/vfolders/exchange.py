@@ -1,16 +1,15 @@
 """What fetching and writing back have in common: one copy, its store, and their contents."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from aliquot.control.vfolders.journal import FOLDER, Base, Journal
+from aliquot.control.vfolders.journal import Base, Journal
 from aliquot.control.vfolders.stores import Store
 from aliquot.engines.protocol import Copies, CopyRef, Disconnected, NodeLost
 from aliquot.model.errors import AliquotError, Unavailable
-from aliquot.storage.tree import Entry, Kind, join
+from aliquot.storage.tree import join
 
 T = TypeVar("T")
 
@@ -62,28 +61,6 @@ class Exchange:
 
     def shown(self, path: str) -> str:
         return join(self.store.vfolder.full_name, self.stored(path))
-
-
-class Digest:
-    """Of a file's content. It begins with the size, so that most can be told apart unread."""
-
-    def __init__(self, pieces: Iterable[bytes] = ()) -> None:
-        self._hash, self.size = hashlib.sha256(), 0
-        for piece in pieces:
-            self.add(piece)
-
-    def add(self, piece: bytes) -> bytes:
-        self._hash.update(piece)
-        self.size += len(piece)
-        return piece
-
-    def __str__(self) -> str:
-        return f"{self.size}:{self._hash.hexdigest()[:32]}"
-
-
-def plain_digest(entry: Entry) -> str:
-    """Of what has no content."""
-    return FOLDER if entry.kind is Kind.FOLDER else f"{entry.kind}:{entry.link}"
 
 
 async def together(

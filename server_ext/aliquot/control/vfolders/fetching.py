@@ -5,10 +5,11 @@ from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from operator import methodcaller
 
-from aliquot.control.vfolders.exchange import Digest, Exchange, plain_digest, together
+from aliquot.control.vfolders.exchange import Exchange, together
 from aliquot.control.vfolders.files import each_of
-from aliquot.control.vfolders.journal import FOLDER, Base
+from aliquot.control.vfolders.journal import Base
 from aliquot.engines.content import no_content
+from aliquot.engines.digests import FOLDER, Digest, plain_digest
 from aliquot.engines.protocol import CHANGED, EngineError
 from aliquot.model.errors import AliquotError
 from aliquot.storage.tree import Entry, Kind, relative_to

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from aliquot.control.sessions import Sessions
+from aliquot.control.vfolders.catalogue import Catalogue, require_settled
 from aliquot.control.vfolders.stores import Store
 from aliquot.control.vfolders.turns import Claim, Turns
 from aliquot.control.vfolders.usage import Usage
@@ -54,8 +55,8 @@ async def spooled(store: Store, pieces: AsyncIterable[bytes]) -> AsyncIterator[P
 class Files:
     """Its callers have checked who may."""
 
-    def __init__(self, sessions: Sessions, usage: Usage) -> None:
-        self._sessions, self._usage = sessions, usage
+    def __init__(self, sessions: Sessions, catalogue: Catalogue, usage: Usage) -> None:
+        self._sessions, self._catalogue, self._usage = sessions, catalogue, usage
         self._turns = Turns()
 
     @asynccontextmanager
@@ -63,7 +64,14 @@ class Files:
         """Gives what is there. Nobody else changes that meanwhile, or anything in `wholes`."""
         claims = (Claim(store.vfolder.id, each, is_whole=True) for each in wholes)
         async with self._turns.take(Claim(store.vfolder.id, path), *claims):
+            require_settled(now := self._catalogue.get(store.vfolder.id))
+            if now.volume != store.vfolder.volume:
+                raise Conflict(f"{now.full_name} has been moved meanwhile. Try again.", "moving")
             yield await store.run(lambda tree: tree.find(path))
+
+    async def wait_for_writers(self, vfolder_id: str) -> None:
+        async with self._turns.take(Claim(vfolder_id, "", is_whole=True)):
+            pass
 
     async def put(
         self,

@@ -8,14 +8,15 @@ that a crash loses costs only a comparison of contents, or at worst a conflict t
 import asyncio
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from aliquot.engines.cache.protocol import Version
 from aliquot.engines.protocol import MemberRef, MountSpec
 from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import Unavailable
@@ -23,9 +24,6 @@ from aliquot.model.vfolders import Mount
 from aliquot.storage.posix import PosixTree
 
 log = logging.getLogger("aliquot")
-
-FOLDER = "folder"
-"""The digest of one."""
 
 _SLACK = 1000
 
@@ -55,6 +53,8 @@ class Header:
     owner: str
     mounts: tuple[Mount, ...]
     specs: tuple[MountSpec, ...]
+    versions: Mapping[int, Version] = field(default_factory=dict)
+    """What the node's cache has of them, by their numbers."""
     is_staged: bool = False
     """Only after that may the member start."""
     version: int = 1
@@ -88,6 +88,14 @@ class Journal:
     @property
     def copies(self) -> list[int]:
         return [number for number, spec in enumerate(self.header.specs) if spec.root is None]
+
+    @property
+    def versions_in_use(self) -> dict[int, Version]:
+        """A copy needs its version only until it has been filled."""
+        header = self.header
+        return {
+            n: v for n, v in header.versions.items() if header.specs[n].root or not header.is_staged
+        }
 
     @property
     def written_copies(self) -> list[int]:

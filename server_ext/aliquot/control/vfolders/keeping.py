@@ -13,7 +13,7 @@ from aliquot.control.access import NOBODY, Principal
 from aliquot.control.sessions import Sessions
 from aliquot.control.team import Team
 from aliquot.control.vfolders import sources
-from aliquot.control.vfolders.catalogue import Catalogue
+from aliquot.control.vfolders.catalogue import Catalogue, require_settled
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.vfolders.usage import Usage
 from aliquot.model.errors import AliquotError, Conflict, Forbidden, InvalidInput, NotFound, quoted
@@ -47,6 +47,7 @@ class Keeper:
         """Those that this controller is making, and of what."""
         self._purging = asyncio.Lock()
         self._is_closed = False
+        self.on_purged: Callable[[str], object] = lambda _vfolder_id: None
 
     def close(self) -> None:
         self._is_closed = True
@@ -80,6 +81,7 @@ class Keeper:
 
     async def clone(self, by: Principal, original: Vfolder, request: CloneRequest) -> Vfolder:
         """One that does not get to the end is purged."""
+        require_settled(original)
         await self._usage.measure(original.id)
         source, clone = (
             self._stores.of(original),
@@ -167,6 +169,13 @@ class Keeper:
 
     def trash(self, by: Principal, vfolder: Vfolder) -> Vfolder:
         """That stops a cloning, and the clone is then purged."""
+        self.require_unused(vfolder)
+        vfolder = replace(vfolder, state=VfolderState.TRASHED, trashed_at=time.time())
+        self._catalogue.save(by, "trash_vfolder", vfolder)
+        return vfolder
+
+    def require_unused(self, vfolder: Vfolder) -> None:
+        require_settled(vfolder)
         for record in self._sessions.live.values():
             if any(mount.vfolder == vfolder.id for mount in record.spec.mounts):
                 raise Conflict(
@@ -180,9 +189,6 @@ class Keeper:
                 f"`aliquot vfolder sync {session_id}` sends them, and --discard throws them away.",
                 "mounted",
             )
-        vfolder = replace(vfolder, state=VfolderState.TRASHED, trashed_at=time.time())
-        self._catalogue.save(by, "trash_vfolder", vfolder)
-        return vfolder
 
     def restore(self, by: Principal, vfolder: Vfolder, request: RestoreRequest) -> Vfolder:
         if vfolder.state is not VfolderState.TRASHED or vfolder.id in self._clones:
@@ -199,8 +205,11 @@ class Keeper:
         self._catalogue.save(by, "restore_vfolder", vfolder, *others)
         return vfolder
 
+    def is_being_cloned(self, vfolder: Vfolder) -> bool:
+        return vfolder.id in (*self._clones, *self._clones.values())
+
     async def purge(self, by: Principal, vfolder: Vfolder) -> None:
-        if vfolder.id in (*self._clones, *self._clones.values()):
+        if self.is_being_cloned(vfolder):
             raise Conflict(f"{vfolder.full_name} is being cloned. Purge it after that.")
         if vfolder.state is not VfolderState.PURGING:
             purging = replace(vfolder, state=VfolderState.PURGING, trashed_at=time.time())
@@ -212,6 +221,7 @@ class Keeper:
                     await store.do(store.erase)
                 await asyncio.to_thread(partial(self._stores.forget, vfolder))
                 self._catalogue.forget(vfolder.id)
+                self.on_purged(vfolder.id)
 
     async def empty_trash(self, before: float) -> None:
         """And finish what a crash or a store that was away has cut short."""

@@ -33,6 +33,8 @@ class Mounted:
         self._folder, self._sessions, self._inventory = folder, sessions, inventory
         self._catalogue, self._stores = catalogue, stores
         self._journals = {each.header.member.id: each for each in Journal.all_in(folder)}
+        self.on_change: Callable[[Journal], object] = lambda _journal: None
+        """It is told of one that has come or gone."""
 
     @property
     def all(self) -> list[Journal]:
@@ -87,6 +89,7 @@ class Mounted:
         journal = Journal(self._folder, header)
         self._journals[header.member.id] = journal
         await journal.save(is_staged=not journal.copies)
+        self.on_change(journal)
         return journal
 
     async def discard(self, journal: Journal) -> None:
@@ -99,6 +102,7 @@ class Mounted:
             if self.is_kept(journal):
                 journal.erase()
                 del self._journals[journal.header.member.id]
+                self.on_change(journal)
 
     def note(self, journal: Journal, *notes: str) -> None:
         if notes and self.session_of(journal):

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import permutations
 
 from aliquot.control.access import Access, Principal
-from aliquot.control.vfolders.catalogue import Catalogue, require, why_read_only
+from aliquot.control.vfolders.catalogue import Catalogue, require, require_settled, why_read_only
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.vfolders.usage import Usage
 from aliquot.model.errors import (
@@ -57,9 +57,11 @@ class Mounts:
             raise type(error)(f"mounts: {error.message}", error.code) from None
         named = {mount.vfolder for mount in mounts}
         for vfolder in self._catalogue.all.values():
-            is_own = vfolder.owner == by.name and vfolder.state is VfolderState.READY
-            if is_own and vfolder.name.startswith(".") and vfolder.id not in named:
-                mounts.append(self._automatic(by, vfolder, notes))
+            if vfolder.owner == by.name and vfolder.name[0] == "." and vfolder.id not in named:
+                if vfolder.state is VfolderState.READY:
+                    mounts.append(self._automatic(by, vfolder, notes))
+                elif vfolder.state is VfolderState.MOVING:
+                    notes.append(f"{vfolder.full_name} is not mounted, since it is being moved.")
 
         owners = Counter(name for name, _ in {(mount.folder, mount.vfolder) for mount in mounts})
         for number, mount in enumerate(mounts):
@@ -75,6 +77,7 @@ class Mounts:
     def _named(self, by: Principal, text: str, notes: list[str]) -> Mount:
         reference, path, mode = parse_mount(text)
         require(by, Access.READER, vfolder := self._catalogue.find(by, reference))
+        require_settled(vfolder)
         why = why_read_only(by, vfolder, path)
         if why and mode is Mode.READ_WRITE:
             raise Forbidden(f"You cannot write to {vfolder.full_name}: {why}.", code="read-only")

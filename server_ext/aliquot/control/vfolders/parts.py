@@ -10,6 +10,7 @@ from functools import partial
 from aliquot.client.home import Home
 from aliquot.control.access import Principal
 from aliquot.control.audit import Audit
+from aliquot.control.cache.parts import Caches
 from aliquot.control.identities import Identities
 from aliquot.control.inventory import Inventory
 from aliquot.control.sessions import Sessions
@@ -21,6 +22,7 @@ from aliquot.control.vfolders.files import Files
 from aliquot.control.vfolders.keeping import Keeper
 from aliquot.control.vfolders.mounted import Mounted
 from aliquot.control.vfolders.mounts import Mounts
+from aliquot.control.vfolders.moving import Mover
 from aliquot.control.vfolders.staging import Staging
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.vfolders.syncing import Syncing
@@ -49,26 +51,35 @@ class Vfolders:
         self._settings, self._began_at = inventory.config.storage, time.time()
         store = VfolderStore(sessions.store.database)
         self.catalogue = catalogue = Catalogue(store, audit, sessions.wake_listeners)
-        self.stores = stores = Stores(inventory.config, home, identities)
+        self.stores = stores = Stores(inventory.config, home, team, identities)
         self.usage = usage = Usage(catalogue, stores)
-        self.files = Files(sessions, usage)
+        self.files = Files(sessions, catalogue, usage)
         self.uploads = uploads.Uploads(self.files, usage)
         self.mounts = Mounts(catalogue, stores, usage)
         mounted = Mounted(home.state / "journals", sessions, inventory, catalogue, stores)
-        self.staging = Staging(mounted, Binding(inventory, catalogue, stores, usage), principal_of)
+        binding = Binding(inventory, catalogue, stores, usage)
+        self.caches = caches = Caches(
+            home.state / "warm-ups", inventory, catalogue, stores, binding, mounted, principal_of
+        )
+        self.staging = Staging(mounted, binding, caches.filling, principal_of)
         self.syncing = Syncing(mounted, self.files, usage, self._settings.write_back_timeout)
         self.keeper = Keeper(catalogue, stores, usage, team, sessions, mounted.unsent)
-        self.views = Views(sessions, stores, mounted, self._settings.trash_period)
+        self.keeper.on_purged = caches.forget
+        self.mover = Mover(home.state / "moves", catalogue, stores, usage, self.files, self.keeper)
+        self.views = Views(sessions, stores, mounted, self.mover, self._settings.trash_period)
 
     async def close(self) -> None:
         self.keeper.close()
+        self.mover.close()
         await self.syncing.close()
+        await self.caches.close()
         self.usage.close()
         self.stores.close()
         with suppress(Unavailable):
             self.catalogue.flush()
 
     async def run(self) -> None:
+        self.caches.begin()
         await asyncio.gather(self._write_back(), self._flush(), self._tidy())
 
     async def _write_back(self) -> None:
@@ -85,6 +96,7 @@ class Vfolders:
     async def _tidy(self) -> None:
         while True:
             try:
+                await self.mover.conclude_all()
                 await self.keeper.empty_trash(time.time() - self._settings.trash_period)
                 for vfolder in list(self.catalogue.all.values()):
                     with suppress(AliquotError):

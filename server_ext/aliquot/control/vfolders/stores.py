@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from aliquot.client.home import Home
 from aliquot.control.identities import Identities
+from aliquot.control.team import Team
 from aliquot.control.vfolders.sources import Credentials
 from aliquot.engines.threads import to_the_end
 from aliquot.model.config import Config, NodeConfig, VolumeConfig
@@ -37,8 +38,10 @@ _THREADS = 16
 class _Place:
     """A volume or a source. Each has its own threads, so one that hangs holds up no other."""
 
-    def __init__(self, url: str, options: Mapping[str, Any], drafts: Path) -> None:
-        self.path = local_path(url)
+    def __init__(
+        self, url: str, options: Mapping[str, Any], drafts: Path, is_trusted: bool
+    ) -> None:
+        self.path, self._is_trusted = local_path(url), is_trusted
         self.threads = ThreadPoolExecutor(_THREADS, "aliquot-store")
         self._open = partial(remote_tree, url, options, drafts)
         self._remote: RemoteTree | None = None
@@ -48,7 +51,10 @@ class _Place:
         if self.path:
             return PosixTree(self.path / inner, ownership)
         with self._turn:
-            self._remote = self._remote or self._open()
+            if self._remote is None:
+                self._remote = self._open()
+                if self._is_trusted:
+                    self._remote.trust_server()
         return self._remote.below(inner)
 
     def close(self) -> None:
@@ -109,6 +115,10 @@ class Store:
             (self._place.path / self.vfolder.id).chmod(0o700)
         self._place.tree("", self.ownership).make_folder(self._inner)
 
+    def exists(self) -> bool:
+        """On its volume."""
+        return self._place.tree("").find(self.vfolder.id) is not None
+
     def erase(self) -> None:
         """A source's data stays."""
         volume, folder = self._place.tree(""), self.vfolder.id
@@ -120,10 +130,11 @@ class Store:
 
 
 class Stores:
-    def __init__(self, config: Config, home: Home, identities: Identities) -> None:
-        self._identities, self._home = identities, home
+    def __init__(self, config: Config, home: Home, team: Team, identities: Identities) -> None:
+        self._team, self._identities, self._home = team, identities, home
         self.default = config.storage.default_volume
         self.volumes = {LOCAL_VOLUME: VolumeConfig(url=str(home.vfolders))} | config.volumes
+        self._cached_folders = config.storage.cached_folders
         self.credentials = Credentials(home.state / "credentials")
         self._uploads, self._drafts = home.state / "uploads", home.state / "drafts"
         self._uploads.mkdir(exist_ok=True)
@@ -162,6 +173,10 @@ class Stores:
         seen = [local_path(v.url) for v in self.volumes.values() if name in v.seen_by]
         return node.engine == "process" or is_shared(path, [*node.shared, *map(str, seen)])
 
+    def opts_into_cache(self, store: Store) -> bool:
+        volume = self.volumes.get(store.vfolder.volume or "")
+        return volume.cache if volume else is_shared(str(store.path), self._cached_folders)
+
     def _place(self, vfolder: Vfolder) -> _Place:
         key = ("volume", vfolder.volume) if vfolder.volume else ("source", vfolder.id)
         if key not in self._places:
@@ -173,7 +188,10 @@ class Stores:
                 raise Unavailable(
                     f"{vfolder.full_name} is on the volume {key[1]}, which aliquot.toml lacks."
                 )
-            self._places[key] = _Place(url, options, self._drafts)
+            creator = self._team.users.get(vfolder.creator)
+            is_own_choice = vfolder.source and ("endpoint_url" in options)
+            is_trusted = not is_own_choice or bool(creator and creator.is_admin)
+            self._places[key] = _Place(url, options, self._drafts, is_trusted)
         return self._places[key]
 
     def _ownership(self, vfolder: Vfolder, writer: str | None) -> Ownership | None:

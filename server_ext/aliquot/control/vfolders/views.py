@@ -4,6 +4,7 @@ from aliquot.control.access import Principal
 from aliquot.control.sessions import Sessions
 from aliquot.control.vfolders.catalogue import may_manage, why_read_only
 from aliquot.control.vfolders.mounted import Mounted
+from aliquot.control.vfolders.moving import Mover
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.views import as_time
 from aliquot.model.vfolder_views import VfolderView, VolumeView
@@ -13,10 +14,10 @@ from aliquot.storage.urls import protocol_of
 
 class Views:
     def __init__(
-        self, sessions: Sessions, stores: Stores, mounted: Mounted, trash_period: int
+        self, sessions: Sessions, stores: Stores, mounted: Mounted, mover: Mover, trash_period: int
     ) -> None:
         self._sessions, self._stores, self._mounted = sessions, stores, mounted
-        self._trash_period = trash_period
+        self._mover, self._trash_period = mover, trash_period
 
     def volumes(self, caller: Principal) -> list[VolumeView]:
         return [
@@ -53,6 +54,7 @@ class Views:
             size=vfolder.size,
             files=vfolder.files,
             measured_at=as_time(vfolder.measured_at) if vfolder.measured_at else None,
+            moved=self._mover.moved.get(vfolder.id),
             mounted_by=list(users),
             unsent=sorted(self._mounted.unsent(vfolder)),
             created_at=as_time(vfolder.created_at),

@@ -14,10 +14,11 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from aliquot.control.vfolders.exchange import OUTAGES, Digest, Exchange, plain_digest, together
+from aliquot.control.vfolders.exchange import OUTAGES, Exchange, together
 from aliquot.control.vfolders.files import Files, spooled
-from aliquot.control.vfolders.journal import FOLDER, Base
+from aliquot.control.vfolders.journal import Base
 from aliquot.control.vfolders.usage import Usage
+from aliquot.engines.digests import FOLDER, Digest, plain_digest
 from aliquot.engines.protocol import CHANGED, EngineError
 from aliquot.model.errors import AliquotError, Conflict, quoted
 from aliquot.storage.tree import PIECE, Entry, Kind, Tree, join

@@ -11,7 +11,7 @@ import inspect
 import json
 import sys
 import traceback
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -25,6 +25,7 @@ from aliquot.engines.protocol import EngineError, Stamp, Taken
 from aliquot.model.errors import AliquotError
 
 _RAW, _VALUE, _ERROR = b"R", b"V", b"E"
+_BATCH = 500
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
@@ -87,6 +88,19 @@ async def receive(channel: Channel) -> Any:
         is_taken, text, code = json.loads(body)
         raise (Taken if is_taken else EngineError)(text, code=code)
     return body if kind == _RAW else _decoded(json.loads(body))
+
+
+async def send_all(channel: Channel, values: Sequence[object]) -> None:
+    """In batches, since one message may not be of any size."""
+    for start in range(0, len(values), _BATCH):
+        await send(channel, values[start : start + _BATCH])
+
+
+async def receive_all(channel: Channel) -> list[Any]:
+    found = []
+    while batch := await receive(channel):
+        found += batch
+    return found
 
 
 async def accepted(channel: Channel) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 from aliquot.engines.copies import COPIES
 from aliquot.engines.docker import layout, runtime
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Daemon
+from aliquot.engines.docker.helper.caching import SEED
 from aliquot.engines.docker.helper.host import DEV, Facts
-from aliquot.engines.protocol import EngineContext, MemberRef, MemberSpec
+from aliquot.engines.protocol import EngineContext, MemberRef, MemberSpec, MountSpec
 from aliquot.hardware.declared import files_of
 from aliquot.model.config import NodeConfig
 from aliquot.model.resources import Layout
 from aliquot.model.topology import Topology, format_cpu_list
+from aliquot.node.lazy.mounting import DEVICE as FUSE_DEVICE
 from aliquot.node.memory_limit import LEAST_CONTAINER_MEMORY
 
 HELPER_MODULE = "aliquot.engines.docker.helper"
@@ -24,6 +26,8 @@ FIRST_HOST = Layout().hosts[0]
 
 _DRIVER_FOLDERS = "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib"
 """Where NVIDIA's toolkit may put the driver's libraries."""
+_ATTACHED = dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True)
+_DOOR = "/door"
 
 Settings = dict[str, Any]
 
@@ -42,6 +46,10 @@ def name_of(ref: MemberRef) -> str:
 
 def network_holder_of(ref: MemberRef) -> str:
     return f"{name_of(ref)}-network"
+
+
+def lazy_server_of(ref: MemberRef, number: int) -> str:
+    return f"{name_of(ref)}-mount-{number}"
 
 
 def _common(
@@ -87,6 +95,7 @@ def helper(
     volumes: Volumes,
     daemon: Daemon,
     account: str | None,
+    cache_folders: Sequence[str],
     *,
     with_gpus: bool,
 ) -> Settings:
@@ -104,6 +113,7 @@ def helper(
             _mount("/dev", str(DEV), read_only=True),
             _mount("/etc/passwd", "/etc/passwd", read_only=True),
             _mount(os.path.dirname(claims), os.path.dirname(claims)),
+            *(_mount(folder, folder) for folder in dict.fromkeys(cache_folders)),
         ],
     }
     if with_gpus:
@@ -112,9 +122,57 @@ def helper(
     host["Devices"] = [*host.get("Devices", ()), *_devices(declared)]
     return _common(context.installation, command, {HELPER_LABEL: node}, account) | {
         "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
-        **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
+        **_ATTACHED,
         "HostConfig": host,
     }
+
+
+def visitor(installation: str, ref: MemberRef, volumes: Volumes, version: str) -> Settings:
+    """A helper that sees only an account's volume, and one version in the cache."""
+    mounts = [
+        _mount(volumes.state, runtime.STATE),
+        _mount(volumes.runtime, runtime.ROOT, read_only=True),
+        _mount(version, SEED, read_only=True),
+    ]
+    command, labels = runtime.python(HELPER_MODULE), {HELPER_LABEL: ref.node}
+    return _common(installation, command, labels, ref.account) | {
+        "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
+        **_ATTACHED,
+        "HostConfig": _unprivileged() | _apart(mounts),
+    }
+
+
+def lazy_server(installation: str, ref: MemberRef, mount: MountSpec, volumes: Volumes) -> Settings:
+    """It has these capabilities until it has mounted, and then becomes `nobody`."""
+    mounts = [
+        _mount(volumes.runtime, runtime.ROOT, read_only=True),
+        _mount(str(mount.root), _DOOR, read_only=True),
+    ]
+    host = _unprivileged() | _apart(mounts)
+    host["SecurityOpt"].append("apparmor=unconfined")  # Docker's profile forbids every mount.
+    host["CapAdd"] = [
+        "SYS_ADMIN",
+        "SYS_CHROOT",
+        "SYS_PTRACE",
+        "DAC_READ_SEARCH",
+        "SETUID",
+        "SETGID",
+    ]
+    host |= {"PidMode": f"container:{name_of(ref)}", "Devices": _devices([FUSE_DEVICE])}
+    command = [
+        *runtime.python("aliquot.node.lazy.mounting"),
+        _DOOR,
+        f"{layout.VFOLDERS}/{mount.place}",
+    ]
+    return _common(installation, command, {MEMBER_LABEL: ref.id}, "0:0") | {
+        "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
+        "HostConfig": host,
+    }
+
+
+def _apart(mounts: Sequence[Settings]) -> Settings:
+    quiet = {"NetworkMode": "none", "LogConfig": {"Type": "none"}}
+    return quiet | {"AutoRemove": True, "Mounts": mounts}
 
 
 def network_holder(installation: str, node: str, network: str) -> Settings:

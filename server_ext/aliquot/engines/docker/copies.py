@@ -9,7 +9,7 @@ from aliquot.engines.docker.contact import Contact
 from aliquot.engines.docker.helper.service import Service
 from aliquot.engines.docker.nodes import Nodes
 from aliquot.engines.docker.remote import Helper, upload
-from aliquot.engines.protocol import CopyRef, MemberRef, Opened
+from aliquot.engines.protocol import CopyRef, MemberRef, Opened, Seeded
 from aliquot.storage.tree import Entry
 
 T = TypeVar("T")
@@ -24,13 +24,17 @@ class RemoteCopies:
     async def make(self, copy: CopyRef) -> None:
         await self._patiently(copy.member, lambda helper: helper.call(Service.make_copy, copy))
 
+    async def seed(self, copy: CopyRef, folder: str) -> Sequence[Seeded]:
+        """The member's own helper must not see the cache. So one that sees this version does it."""
+        helpers = self._nodes[copy.member.node].now().helpers
+        async with helpers.visitor(copy.member, folder) as helper:
+            with await helper.open(Service.seed_copy, copy) as channel:
+                return await calls.receive_all(channel)
+
     async def scan(self, copy: CopyRef, is_last: bool) -> Sequence[Entry]:
         async def work(helper: Helper) -> list[Entry]:
-            found = []
             with await helper.open(Service.scan_copy, copy, is_last) as channel:
-                while batch := await calls.receive(channel):
-                    found += batch
-            return found
+                return await calls.receive_all(channel)
 
         return await self._patiently(copy.member, work)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aliquot.engines.content import content_of
 from aliquot.engines.docker import calls, containers, layout, observing, starting
+from aliquot.engines.docker.cache import RemoteCache
 from aliquot.engines.docker.channels import Channel, splice
 from aliquot.engines.docker.contact import Contact
 from aliquot.engines.docker.copies import RemoteCopies
@@ -81,6 +82,9 @@ class DockerEngine:
 
     def remove_node(self, name: str) -> None:
         self._nodes.remove(name)
+
+    def cache_of(self, node: str) -> RemoteCache:
+        return RemoteCache(self._nodes[node])
 
     async def close(self) -> None:
         await self._nodes.close()

@@ -45,6 +45,17 @@ class Post:
     used_at: float = field(default_factory=time.monotonic)
 
 
+async def try_mount(daemon: Daemon, installation: str, path: str) -> None:
+    """Raises `Refused` unless the node has it."""
+    settings = containers.mount_trial(installation, path)
+    await daemon.do(lambda api: api.remove_container(api.create_container_from_config(settings)))
+
+
+def _does_not_run(node: str, errors: bytearray) -> EngineError:
+    said = errors.decode(errors="replace").strip()[-600:]
+    return EngineError(f"Aliquot's helper does not run on {node}. {said}")
+
+
 class Helpers:
     own: Post
     """That of the controller's account. It also speaks for the node."""
@@ -52,7 +63,11 @@ class Helpers:
     def __init__(
         self, node: str, config: NodeConfig, context: EngineContext, daemon: Daemon
     ) -> None:
-        self._node, self._config, self._context, self._daemon = node, config, context, daemon
+        self._node, self._context, self._daemon = node, context, daemon
+        # Where the node is the controller's own machine, the process engine has its cache.
+        tiers = config.tiers(context.default_tiers) if config.engine != "process" else ()
+        self._config = config.model_copy(update={"cache": tiers})
+        self._cache_folders: list[str] = []
         self._posts: dict[str, Post] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._is_closed = False
@@ -62,6 +77,10 @@ class Helpers:
         """Why its Docker gives containers no NVIDIA GPUs, if it does not."""
 
     async def begin(self, volumes: containers.Volumes) -> None:
+        for folder in filter(None, (tier.folder for tier in self._config.cache or ())):
+            with suppress(Refused):  # The cache then says that it is missing.
+                await try_mount(self._daemon, self._context.installation, folder)
+                self._cache_folders.append(folder)
         try:
             self.own = await self._start(volumes, None)
         except Refused as error:
@@ -99,6 +118,24 @@ class Helpers:
                 raise Disconnected("The connection to the node broke.")
             return self._posts[account]
 
+    @asynccontextmanager
+    async def visitor(self, ref: MemberRef, version: str) -> AsyncIterator[Helper]:
+        """One of the member's account, for one task, that sees that folder of the cache too."""
+        volumes, name = (await self.of(ref)).volumes, f"aliquot-helper-{secrets.token_hex(6)}"
+        setup = containers.visitor(self._context.installation, ref, volumes, version)
+        async with self._attached(name, setup, errors := bytearray()) as line:
+            running = asyncio.create_task(line.run())
+            try:
+                yield Helper(line)
+            except Disconnected:
+                if errors:
+                    raise _does_not_run(self._node, errors) from None
+                raise
+            finally:
+                running.cancel()
+                with suppress(EngineError):  # It must not write on after a stop.
+                    await self._daemon.remove_container(name)
+
     async def retire_if_unused(self, account: str) -> None:
         async with self._locks[account]:
             post = self._posts.get(account)
@@ -119,8 +156,9 @@ class Helpers:
     async def _start(self, volumes: containers.Volumes, account: str | None) -> Post:
         node, config, context, errors = self._node, self._config, self._context, bytearray()
         name, with_gpus = f"aliquot-helper-{secrets.token_hex(6)}", self.without_gpus is None
+        folders = () if account else self._cache_folders
         setup = containers.helper(
-            context, node, config, volumes, self._daemon, account, with_gpus=with_gpus
+            context, node, config, volumes, self._daemon, account, folders, with_gpus=with_gpus
         )
         shape = config.simulate and simulated.simulate(node, config.simulate, context.config_folder)
         async with AsyncExitStack() as parts:
@@ -137,8 +175,7 @@ class Helpers:
                     shape or None,
                 )
             except Disconnected:
-                said = errors.decode(errors="replace").strip()[-600:]
-                raise EngineError(f"Aliquot's helper does not run on {node}. {said}") from None
+                raise _does_not_run(node, errors) from None
             guests = Guests(self._daemon, helper, context, config, topology, facts.boot_id)
             parts.callback(guests.close)
             return Post(helper, name, volumes, guests, topology, facts, ended, parts.pop_all())

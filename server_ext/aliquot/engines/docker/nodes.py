@@ -5,9 +5,10 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from aliquot.engines.docker import containers, swarm
+from aliquot.engines.docker import swarm
 from aliquot.engines.docker.contact import Contact
 from aliquot.engines.docker.daemon import Refused
+from aliquot.engines.docker.helpers import try_mount
 from aliquot.engines.docker.link import Link
 from aliquot.engines.docker.records import Records
 from aliquot.engines.protocol import EngineContext, EngineError, NodeLost
@@ -134,11 +135,8 @@ class Nodes:
 
 
 async def _check_shared(node: Contact, path: str, installation: str) -> None:
-    settings = containers.mount_trial(installation, path)
     try:
-        await node.daemon.do(
-            lambda api: api.remove_container(api.create_container_from_config(settings))
-        )
+        await try_mount(node.daemon, installation, path)
     except Refused as error:
         raise EngineError(f"{node.name} cannot share {path}: {error.text}.") from None
 

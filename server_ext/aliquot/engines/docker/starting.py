@@ -10,6 +10,7 @@ from aliquot.engines.docker import containers, swarm
 from aliquot.engines.docker.contact import Contact
 from aliquot.engines.docker.daemon import Refused, unless
 from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.docker.lazy import mount_lazily
 from aliquot.engines.docker.networks import Networks
 from aliquot.engines.docker.pulling import pull
 from aliquot.engines.docker.remote import Helper, upload
@@ -63,6 +64,7 @@ async def make_ready(
             said = await node.daemon.ask(lambda api: api.logs(name, tail=5))
             cause = said.decode(errors="replace").strip() or f"exit code {state['ExitCode']}"
             raise EngineError(f"Its container on {node.name} ended at once: {cause}")
+    await mount_lazily(installation, spec, node)
 
 
 async def _fill(spec: MemberSpec, helper: Helper) -> None:

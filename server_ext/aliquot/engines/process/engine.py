@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aliquot.client import logging_out
+from aliquot.engines.cache.local import LocalCache
 from aliquot.engines.content import content_of
 from aliquot.engines.process import confinement
 from aliquot.engines.process.devices import Devices
@@ -45,6 +46,13 @@ class ProcessEngine(Supervised):
         super().__init__(context)
         self._mps = Daemons(context.installation)
         self._open_folders = OpenFolders(context.controller_url)
+        self._caches = {
+            name: LocalCache(context, name, node.tiers(context.default_tiers))
+            for name, node in context.nodes.items()
+        }
+
+    def cache_of(self, node: str) -> LocalCache:
+        return self._caches[node]
 
     async def probe(self) -> Mapping[str, Topology]:
         nodes = self._context.nodes

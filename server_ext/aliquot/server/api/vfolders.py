@@ -8,6 +8,7 @@ from aliquot.db.records import SessionRecord
 from aliquot.model.validation import Input
 from aliquot.model.vfolder_requests import (
     CloneRequest,
+    RelocateRequest,
     RestoreRequest,
     ShareRequest,
     SyncRequest,
@@ -86,6 +87,19 @@ async def share_vfolder(call: Call, vfolder: Vfolder, body: ShareRequest) -> Vfo
 async def clone_vfolder(call: Call, vfolder: Vfolder, body: CloneRequest) -> VfolderView:
     """Copy it to a new one, and answer when that is whole. Trashing the new one stops it."""
     return _view(call, await call.controller.vfolders.keeper.clone(call.principal, vfolder, body))
+
+
+@route("POST", "vfolders/{vfolder}/relocate", Access.MANAGER)
+async def relocate_vfolder(call: Call, vfolder: Vfolder, body: RelocateRequest) -> VfolderView:
+    """Move it to another volume, and answer when it is there. Its names and shares stay."""
+    mover = call.controller.vfolders.mover
+    return _view(call, await mover.move(call.principal, vfolder, body.volume))
+
+
+@route("POST", "vfolders/{vfolder}/stay", Access.MANAGER, status=204)
+async def stop_relocating(call: Call, vfolder: Vfolder) -> None:
+    """Give up a move that is under way."""
+    call.controller.vfolders.mover.stop(vfolder)
 
 
 @route("POST", "vfolders/{vfolder}/trash", Access.MANAGER)

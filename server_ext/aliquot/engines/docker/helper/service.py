@@ -8,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from aliquot.engines.cache.local import LocalCache
 from aliquot.engines.docker import calls, runtime
 from aliquot.engines.docker.channels import Channel, splice
 from aliquot.engines.docker.helper import guest, host
+from aliquot.engines.docker.helper.caching import CacheService
 from aliquot.engines.docker.helper.members import ContainerMembers
 from aliquot.engines.process.supervised import explained
 from aliquot.engines.protocol import (
@@ -30,10 +32,9 @@ from aliquot.model.topology import Topology
 from aliquot.storage.tree import Entry
 
 _CHUNK = 1 << 20
-_BATCH = 500
 
 
-class Service:
+class Service(CacheService):
     """One `begin` comes first. What has a namesake in the engine protocol does the same."""
 
     def __init__(self, open_channel: Callable[[], Channel]) -> None:
@@ -50,6 +51,8 @@ class Service:
     ) -> tuple[Topology, host.Facts]:
         context = EngineContext(installation, nodes, settings, Path("/"), Path(runtime.STATE), "")
         self._members = ContainerMembers(context, account, self._to_controller)
+        ((node, config),) = nodes.items()
+        self._cache = LocalCache(context, node, config.cache or ())
         return await self._members.probe(simulated), host.facts(context.state_folder)
 
     async def _to_controller(
@@ -244,9 +247,7 @@ class Service:
         await self._members.copies.make(copy)
 
     async def scan_copy(self, channel: Channel, copy: CopyRef, is_last: bool) -> None:
-        found = await self._members.copies.scan(copy, is_last)
-        for start in range(0, len(found), _BATCH):
-            await calls.send(channel, found[start : start + _BATCH])
+        await calls.send_all(channel, await self._members.copies.scan(copy, is_last))
 
     async def read_copy(self, channel: Channel, copy: CopyRef, path: str) -> None:
         async with self._members.copies.open(copy, path) as opened:
