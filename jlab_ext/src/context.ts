@@ -34,7 +34,11 @@ export const CommandIds = {
   renameVfolder: 'aliquot:rename-vfolder',
   cloneVfolder: 'aliquot:clone-vfolder',
   removeVfolder: 'aliquot:remove-vfolder',
-  restoreVfolder: 'aliquot:restore-vfolder'
+  restoreVfolder: 'aliquot:restore-vfolder',
+  warm: 'aliquot:warm',
+  pin: 'aliquot:pin',
+  unpin: 'aliquot:unpin',
+  evict: 'aliquot:evict'
 } as const;
 
 /** The notebook or console of this Jupyter server that uses a session's kernel. */

@@ -25,6 +25,7 @@ import { addNodeCommands } from './nodeCommands';
 import { addSessionCommands, openLinkedSession } from './sessionCommands';
 import { Store } from './store';
 import { addVfolderBrowser } from './vfolders/browser';
+import { addCacheCommands } from './vfolders/cacheCommands';
 import { addVfolderCommands } from './vfolders/commands';
 import { announceWarnings, reportSeenWarnings } from './warnings';
 
@@ -69,6 +70,7 @@ function activate(
   addLoginCommands(context);
   addMlflowCommands(context);
   addVfolderCommands(context);
+  addCacheCommands(context);
   if (browsers && labShell) {
     addVfolderBrowser(context, labShell, browsers, restorer);
   }

@@ -1,9 +1,12 @@
 import json
 import os
+import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.waiting import eventually
+from tests.testbeds.stores import Throttle
 
 SCRIPT = "<script>window.opener.owned = top.owned = true</script><b>shown</b>"
 
@@ -55,6 +58,33 @@ def test_an_uploaded_file_is_mounted_and_read_in_a_cell(site, open_lab, tmp_path
     lab.sidebar.get_by_role("button", name="Move to trash data").click()
     lab.answer("Move to Trash")
     expect(lab.dialog).to_contain_text("is mounted by")
+
+
+@pytest.mark.full
+def test_a_warm_up_shows_its_progress_and_can_be_pinned_and_evicted(site, open_lab, minio, request):
+    line, url = Throttle(minio).__enter__(), minio.new_url()
+    request.addfinalizer(line.__exit__)
+    minio.fs.pipe(f"{url}/shard", bytes(96 << 20))
+    lab, client = open_lab(site.with_one_gpu().lab()), site.client()
+    client.vfolders.create("images", source=url, options=line.options)
+    rows = lab.sidebar.get_by_role("list", name="Cached vfolders")
+    for section in ("New notebook", "Cache"):
+        lab.sidebar.get_by_role("heading", name=section).click()
+    expect(lab.sidebar.get_by_role("list", name="Vfolders")).to_contain_text("images")
+    line.allow(80 << 20)
+    lab.sidebar.get_by_role("button", name="Warm a vfolder…").click()
+    lab.answer("Warm")
+    expect(rows).to_contain_text(re.compile(r"Warming · \d+ MiB of 96 MiB · disk"))
+    assert 0 < int(rows.get_by_role("progressbar").get_attribute("value")) < 96 << 20
+    lab.screenshot("cache")
+    line.allow(None)
+    lab.sidebar.get_by_role("button", name="Pin images on box").click()
+    expect(rows).to_contain_text("Warm · 96 MiB · disk · pinned")
+    client.submit(["true"], mounts=["images"]).wait()
+    expect(lab.sidebar.get_by_label("Cache figures")).to_contain_text("100% hits · 96 MiB from")
+    for action in ("Unpin", "Evict"):
+        lab.sidebar.get_by_role("button", name=f"{action} images on box").click()
+    expect(rows.get_by_role("listitem")).to_have_count(0)
 
 
 def test_a_notebook_is_edited_in_place_and_nothing_in_a_vfolder_runs_as_a_page(site, open_lab):

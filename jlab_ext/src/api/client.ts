@@ -1,6 +1,7 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
 
+import { CacheApi } from './cache';
 import { API, request, Schemas } from './requests';
 import { VfolderApi } from './vfolders';
 
@@ -69,9 +70,11 @@ function sizeOf(config: JobConfig): JobConfig {
 
 export class Api {
   readonly vfolders: VfolderApi;
+  readonly cache: CacheApi;
 
   constructor(private readonly settings: ServerConnection.ISettings) {
     this.vfolders = new VfolderApi(settings);
+    this.cache = new CacheApi(settings);
   }
 
   info(): Promise<Info> {

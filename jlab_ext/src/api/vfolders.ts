@@ -15,7 +15,7 @@ export interface Place {
 
 const PIECE = 8 * 2 ** 20;
 
-function routeOf(vfolder: string, action = '', among = 'vfolders'): string {
+export function routeOf(vfolder: string, action = '', among = 'vfolders'): string {
   return [API, among, encodeURIComponent(vfolder), action].filter(Boolean).join('/');
 }
 

@@ -5,6 +5,7 @@ import { KernelConfig } from '../api/client';
 import { CommandIds, Context } from '../context';
 import { useCluster } from '../store';
 import { Account } from './Account';
+import { CacheList } from './CacheList';
 import { JobForm } from './JobForm';
 import { Notice } from './Message';
 import { MlflowServers } from './MlflowServers';
@@ -79,6 +80,9 @@ function Sections({ context }: { context: Context }): JSX.Element {
       </Section>
       <Section title="Vfolders">
         <VfolderList context={context} />
+      </Section>
+      <Section title="Cache" isFolded>
+        <CacheList context={context} />
       </Section>
       <Section title="MLflow" isFolded>
         <MlflowServers context={context} />

@@ -42,6 +42,7 @@ function VfolderRow({ context, vfolder }: { context: Context; vfolder: Vfolder }
   const amount = formatSize(size) + (quota ? ` of ${formatSize(quota)}` : '');
   const facts = [
     vfolder.state === 'cloning' && 'Cloning',
+    vfolder.state === 'moving' && 'Moving',
     vfolder.measured_at ? `${amount}, ${files} ${files === 1 ? 'file' : 'files'}` : 'Counting',
     vfolder.volume === null ? 'existing data' : vfolder.volume !== 'local' && vfolder.volume,
     vfolder.access === 'ro' && 'read-only',
