@@ -78,8 +78,13 @@ test-gpu:
 build/ipyparallel: | $(INSTALLED)
 	$(PIP_INSTALL) --no-deps --target $@ ipyparallel==9.2.0 decorator==5.3.2
 
-bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar
-	for name in gpucap speed cells containers vfolders waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
+build/rclone:
+	apt-get install -y -qq --no-install-recommends fuse3 libfuse3-dev pkg-config >/dev/null
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge rclone
+
+bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar build/rclone
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	for name in gpucap speed cells containers vfolders cache files waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -111,7 +116,7 @@ constraints: $(INSTALLED)
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt pyproject.toml -
 
 screenshots: $(INSTALLED)
-	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or names_its_task or links_to_its_run"
+	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or a_warm_up or names_its_task or links_to_its_run"
 
 clean:
 	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib
