@@ -67,7 +67,7 @@ def test_a_warm_up_shows_its_progress_and_can_be_pinned_and_evicted(site, open_l
     minio.fs.pipe(f"{url}/shard", bytes(96 << 20))
     lab, client = open_lab(site.with_one_gpu().lab()), site.client()
     client.vfolders.create("images", source=url, options=line.options)
-    rows = lab.sidebar.get_by_role("list", name="Cached vfolders")
+    rows = lab.sidebar.get_by_role("list", name="Cached data")
     for section in ("New notebook", "Cache"):
         lab.sidebar.get_by_role("heading", name=section).click()
     expect(lab.sidebar.get_by_role("list", name="Vfolders")).to_contain_text("images")

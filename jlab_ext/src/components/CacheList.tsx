@@ -63,7 +63,7 @@ export function CacheList({ context }: { context: Context }): JSX.Element {
           A node keeps the vfolders that it has fetched, for the next session.
         </p>
       )}
-      <ul className="aq-Sessions" aria-label="Cached vfolders">
+      <ul className="aq-Sessions" aria-label="Cached data">
         {cache?.entries.map(entry => (
           <CachedRow
             key={[entry.vfolder, entry.path, entry.node, entry.used_at].join('\n')}

@@ -21,10 +21,11 @@ from aliquot.model.states import Reason
 
 T = TypeVar("T")
 
+_THREAD = ThreadPoolExecutor(1, "aliquot-cache")
+"""It makes every change, in the order asked, so none needs a lock. Simulated nodes share it."""
+
 
 class LocalCache:
-    """One thread makes every change, in the order asked. So none needs a lock."""
-
     def __init__(self, context: EngineContext, node: str, tiers: Sequence[TierConfig]) -> None:
         def folder_of(tier: TierConfig) -> Path:
             if tier.folder is None:
@@ -33,7 +34,6 @@ class LocalCache:
 
         ordered = sorted(tiers, key=lambda tier: TIERS.index(tier.tier))
         self._node, self._shelves = node, Shelves(node, [Tier(t, folder_of(t)) for t in ordered])
-        self._thread = ThreadPoolExecutor(1, "aliquot-cache")
         self._arrivals: dict[str, Arrival] = {}
         self._doors: dict[str, Door] = {}
 
@@ -95,7 +95,7 @@ class LocalCache:
 
     async def _do(self, work: Callable[[], T]) -> T:
         try:
-            return await to_the_end(work, self._thread)
+            return await to_the_end(work, _THREAD)
         except OSError as error:
             raise self._failure(error) from None
 
