@@ -32,7 +32,8 @@ def test_a_session_keeps_its_version_and_the_next_gets_only_the_difference(pair,
     first.session.stop()
     eventually(lambda: [each.state for each in cached(pair.user, name)] == ["warm"])
 
-    pair.user.vfolders.purge(pair.user.vfolders.remove(name).id)
+    pair.user.cache.warm(name, ["a"], pin=True)
+    pair.user.vfolders.remove(name)
     eventually(lambda: not list(pair.state().glob("process/cache/**/same")))
 
 
@@ -65,6 +66,8 @@ def test_the_commands_warm_list_pin_and_evict(pair):
     said = pair.cli("cache", "evict", name, code=1).stderr
     assert "on a: it is pinned. Add --unpin" in said
     assert f"on b: it is in use by {shell.session.id}" in said
+    with pytest.raises(aliquot.Conflict, match="pinned as a part of"):
+        pair.user.cache.unpin(f"{name}/train/x")
     pair.cli("cache", "unpin", name)
     with pytest.raises(aliquot.Conflict, match="in use"):
         pair.user.cache.evict(name)
@@ -169,10 +172,15 @@ def test_a_move_that_fails_or_leads_to_the_same_place_loses_nothing(site):
     two_nodes(site, f'[volumes.twin]\nurl = "{site.folder}/nas"\n')
     name = new_vfolder(site.user, volume="nas")
     site.fs.pipe({f"{name}/a": b"1", f"{name}/z.aliquot-link": b"no object may be named so"})
+    next((site.folder / "nas").glob("*/files/a")).chmod(0o755)
     before = contents(site.fs, name)
-    for volume, cause in {"twin": "Is it the same place", "far": "are Aliquot's"}.items():
+    for volume, force, cause in [
+        ("twin", False, "Is it the same place"),
+        ("far", False, "'a' is executable.* --force"),
+        ("far", True, "are Aliquot's"),
+    ]:
         with pytest.raises(aliquot.AliquotError, match=cause):
-            site.user.vfolders.move(name, volume)
+            site.user.vfolders.move(name, volume, force=force)
         view = site.user.vfolders.get(name)
         assert (view.volume, view.state, contents(site.fs, name)) == ("nas", "ready", before)
     assert not list(site.state().glob("moves/*"))
@@ -180,6 +188,7 @@ def test_a_move_that_fails_or_leads_to_the_same_place_loses_nothing(site):
 
 def test_the_figures_are_in_the_metrics_and_a_memory_tier_is_not_granted_twice(site):
     tiers = f'cache = [{{ tier = "memory", path = "{site.folder}", capacity = "1GiB" }}]'
+    tiers += f'\ncached_folders = ["{site.work}"]'
     name = new_vfolder(two_nodes(site, storage=tiers).user, volume="nas")
     site.fs.pipe(f"{name}/x", bytes(1000))
     for _ in range(4):
@@ -187,6 +196,9 @@ def test_the_figures_are_in_the_metrics_and_a_memory_tier_is_not_granted_twice(s
     (traffic,) = site.user.cache.show().volumes
     assert (traffic.volume, traffic.hit_rate, traffic.fetched_bytes) == ("nas", 0.75, 1000)
     assert site.user.nodes()[0].memory == 15 << 30
+    (site.work / "x").touch()
+    (existing,) = site.user.cache.warm(new_vfolder(site.user, source=site.work), ["b"])
+    assert (existing.state, existing.files) == ("warm", 1)
     site.cli("shutdown")
     server = site.serve()
     succeeded(run_in(server.client(), "true", f"{name}:ro", **on("a")))

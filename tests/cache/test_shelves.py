@@ -4,7 +4,6 @@ import asyncio
 import errno
 import hashlib
 import os
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -146,8 +145,7 @@ def test_damage_is_repaired_at_the_next_use(tmp_path):
     (root / "stranger/x").touch()
     assert (files_of(node.bring("v", data)), node.sent) == (data, 5 * K)
     assert root.stat().st_mode & 0o777 == 0o555
-    root.chmod(0o755)
-    shutil.rmtree(Path(version.folder).parent)
+    Path(version.folder).parent.rename(tmp_path / "gone")
     assert files_of(node.bring("v", data)) == data
 
 
@@ -169,6 +167,16 @@ def test_a_tier_whose_disk_is_missing_is_passed_over(tmp_path):
     assert "nvme: No such file" in asyncio.run(node.cache.survey()).tiers[0].problem
     (tmp_path / "nvme").mkdir()
     assert node.bring("b", pages(1)).tier == "ssd"
+
+
+def test_a_lazy_version_gets_the_room_that_there_is_each_time(tmp_path):
+    node = Node(tmp_path, disk=8 * K)
+    held, (wanted, items) = node.bring("a", pages(7)), node.describe("v", pages(9), allowance=9 * K)
+    found = [
+        asyncio.run(node.cache.admit(wanted, manifest.pack(items), keep)).version.allowance
+        for keep in ([held.id], [])
+    ]
+    assert (found, node.places) == ([K, 4 * K], [("v", "disk")])
 
 
 def test_blocks_are_fetched_once_for_all_and_an_epoch_keeps_what_fits(tmp_path):

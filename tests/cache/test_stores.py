@@ -91,6 +91,43 @@ def test_a_killed_warm_up_goes_on_by_itself_where_it_was(site, store):
         assert succeeded(run_in(client, f"cd data; {SUMS}", "data:ro", **on("a"))) == sums
 
 
+def test_a_warm_up_holds_up_no_warm_part_and_keeps_its_pin_when_asked_again(lab, store):
+    dataset(lab, store, "data", {"train/x": 8 * MIB, "val/x": 3})
+    lab.user.cache.warm("data/val", ["a"])
+    lab.line.allow(MIB)
+    lab.user.cache.warm("data", ["a"], pin=True, wait=False)
+    begun = lab.user.cache.warm("data", ["a"], wait=False)
+    eventually(lambda: lab.line.is_exhausted)
+    assert succeeded(run_in(lab.user, "wc -c < data/val/x", "data/val:ro", **on("a"))) == "3\n"
+    lab.line.allow(None)
+    assert [each.pinned for each in lab.user.cache.until_warm(begun)] == [True]
+
+
+@pytest.mark.parametrize("event", ["write", "interrupt", "crash"])
+def test_a_move_that_is_disturbed_leaves_the_vfolder_where_it_was(lab, store, event):
+    url, _ = dataset(lab, store, "data", {"x": 12 * MIB})
+    lab.line.allow(MIB)
+    mover = lab.spawn("aliquot", "vfolder", "move", "data", "nas")
+    eventually(lambda: lab.line.is_exhausted)
+    with pytest.raises(aliquot.Conflict, match="is being moved"):
+        run_in(lab.user, "true", "data:ro")
+    with pytest.raises(OSError, match="is being moved"):
+        lab.fs.pipe("data/y", b"")
+    if event == "write":
+        store.fs.pipe(f"{url}/late", b"")
+    elif event == "interrupt":
+        mover.send_signal(signal.SIGINT)
+        mover.wait()
+    else:
+        lab.kill_controller()
+        mover.kill()
+    lab.line.allow(None)
+    client = lab.start_controller()
+    eventually(lambda: client.vfolders.get("data").state == "ready")
+    assert (mover.wait() != 0, client.vfolders.get("data").source) == (True, url)
+    eventually(lambda: not list((lab.folder / "nas").iterdir()))
+
+
 def test_what_does_not_fit_is_mounted_lazily_and_waits_out_an_absent_controller(lab, store):
     sizes = {"big": 40 * MIB + 1, "empty": 0} | {f"d/{n:03}": 1000 + n for n in range(200)}
     url, sums = dataset(lab, store, "data", sizes)

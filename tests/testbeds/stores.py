@@ -101,7 +101,7 @@ class Minio(_Server):
 
 
 class Throttle:
-    """A line to MinIO, whose answers can be held up after so many bytes, or cut off."""
+    """A line to MinIO, on which objects can be held up after so many bytes, or cut off."""
 
     def __init__(self, server):
         self._server, self._left, self._change = server, None, threading.Condition()
@@ -139,16 +139,20 @@ class Throttle:
                 near = self._listener.accept()[0]
                 far = socket.create_connection(("127.0.0.1", self._server.port))
                 self._sockets += near, far
-                for ends in ((near, far, False), (far, near, True)):
+                for ends in ((near, far), (far, near)):
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
-    def _carry(self, source, target, is_answer):
+    def _carry(self, source, target):
+        is_object = False
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while data := source.recv(1 << 18):
+                if data.startswith(b"HTTP/1.1 "):
+                    is_object = data.startswith(b"HTTP/1.1 206")
                 with self._change:
-                    self._change.wait_for(lambda: not (is_answer and self.is_exhausted))
-                    if is_answer and self._left is not None:
+                    while is_object and self.is_exhausted:
+                        self._change.wait()
+                    if is_object and self._left is not None:
                         self._left -= len(data)
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)

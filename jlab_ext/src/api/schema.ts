@@ -2902,6 +2902,12 @@ export interface components {
         RelocateRequest: {
             /** Volume */
             volume: string;
+            /**
+             * Force
+             * @description Even if files would no longer be executable, or sockets and pipes be left out.
+             * @default false
+             */
+            force?: boolean;
         };
         /** RenameRequest */
         RenameRequest: {

@@ -76,7 +76,11 @@ def ls(
     from aliquot.model.errors import InvalidInput, quoted, suggestion
 
     async def work(api: Api) -> "tuple[CacheView, str | None]":
-        full = (await AsyncVfolders(api.connection).get(name)).full_name if name else None
+        full = (
+            (await AsyncVfolders(api.connection).get(name.partition("/")[0])).full_name
+            if name
+            else None
+        )
         known = [each.name for each in await api.nodes()] if nodes else []
         for node in set(nodes or ()) - set(known):
             raise InvalidInput(f"There is no node {quoted(node)}. {suggestion(node, known)}")

@@ -198,6 +198,7 @@ def clone(
 def move(
     name: Name,
     volume: Annotated[str, typer.Argument(metavar="VOLUME")],
+    force: Annotated[bool, typer.Option("--force", help="Even if that loses permissions.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Move a vfolder to another volume. Nothing that names it has to change."""
@@ -207,7 +208,7 @@ def move(
 
     async def work(vfolders: "AsyncVfolders") -> "VfolderView":
         before = await vfolders.get(name)
-        moving = asyncio.ensure_future(vfolders.move(before.id, volume))
+        moving = asyncio.ensure_future(vfolders.move(before.id, volume, force=force))
         try:
             with metered("Moving", before.size) as meter:
                 while not (await asyncio.wait([moving], timeout=_POLL))[0]:

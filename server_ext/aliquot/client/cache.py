@@ -51,7 +51,9 @@ class AsyncCache:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
             now = [
-                e for e in (await self.show()).entries if _key(e) in ours and e.state != "outdated"
+                e
+                for e in (await self.show()).entries
+                if _key(e) in ours and e.state not in ("outdated", "lazy")
             ]
         failed = [f"On {each.node}: {each.problem}" for each in now if each.problem]
         if failed or ours != {_key(each) for each in now if each.state == "warm"}:

@@ -79,6 +79,8 @@ class VfolderChange(Naming):
 
 class RelocateRequest(Input):
     volume: Identifier
+    force: bool = False
+    """Even if files would no longer be executable, or sockets and pipes be left out."""
 
 
 class RestoreRequest(Naming):

@@ -69,11 +69,11 @@ class AsyncVfolders:
         route = route_of(vfolder, "clone")
         return await self._post(route, requests.CloneRequest, name=name, **given(options))
 
-    async def move(self, vfolder: str, volume: str) -> VfolderView:
+    async def move(self, vfolder: str, volume: str, *, force: bool = False) -> VfolderView:
         """To another volume. Its names and shares stay. Cancelling leaves it where it was."""
         route = route_of(vfolder, "relocate")
         try:
-            return await self._post(route, requests.RelocateRequest, volume=volume)
+            return await self._post(route, requests.RelocateRequest, volume=volume, force=force)
         except asyncio.CancelledError:
             with suppress(AliquotError):
                 await ask(self._connection, "POST", route_of(vfolder, "stay"))
@@ -131,8 +131,8 @@ class Vfolders:
     def clone(self, vfolder: str, name: str, **options: Unpack[CloneOptions]) -> VfolderView:
         return run(self._async().clone(vfolder, name, **options))
 
-    def move(self, vfolder: str, volume: str) -> VfolderView:
-        return run(self._async().move(vfolder, volume))
+    def move(self, vfolder: str, volume: str, *, force: bool = False) -> VfolderView:
+        return run(self._async().move(vfolder, volume, force=force))
 
     def remove(self, vfolder: str) -> VfolderView:
         return run(self._async().remove(vfolder))

@@ -5,8 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing
+from contextlib import AsyncExitStack, ExitStack, aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from aliquot.control.cache.holdings import Holdings
@@ -14,6 +15,7 @@ from aliquot.control.cache.listing import Listing, Listings
 from aliquot.control.cache.traffic import Volumes
 from aliquot.control.vfolders.files import each_of
 from aliquot.control.vfolders.stores import Store
+from aliquot.control.vfolders.turns import Claim, Turns
 from aliquot.engines.cache.protocol import NO_CACHE, NO_ROOM, Admission, Version
 from aliquot.engines.protocol import CHANGED, EngineError
 from aliquot.model.errors import AliquotError
@@ -48,8 +50,9 @@ class Filling:
         self._holdings, self._volumes, self._announce = holdings, volumes, announce
         self.listings = Listings()
         self.under_way: dict[tuple[str, str], Progress] = {}
-        """By node and vfolder."""
-        self._turns: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By node and version."""
+        self._turns: dict[tuple[str, str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._overlaps, self._fills = Turns(), 0
         self._announced_at = 0.0
 
     async def bring(
@@ -76,12 +79,10 @@ class Filling:
     async def _on(
         self, node: str, store: Store, listing: Listing, terms: Terms, holds: ExitStack
     ) -> Outcome:
-        """Whoever comes second finds there what the first has fetched."""
         wanted = replace(listing.version, tier=terms.tier or "", is_pinned=terms.pin)
-        async with self._turns[node, store.vfolder.id]:
+        async with self._turns[node, *wanted.dataset]:
             try:
-                spared = terms.spared()
-                admission = await self._holdings.admit(node, wanted, listing.packed, holds, spared)
+                admission = await self._fetch(node, store, listing, wanted, terms, holds)
             except EngineError as error:
                 if error.code == NO_ROOM and terms.may_be_lazy:
                     lazy = replace(wanted, id=f"{wanted.id}-lazy", allowance=2 * wanted.size)
@@ -89,15 +90,43 @@ class Filling:
                 if error.code in (NO_ROOM, NO_CACHE):
                     return error
                 raise
-            await self._fill(node, store, listing, admission)
         if terms.is_for_session:
             traffic, version = self._volumes.of(store.vfolder), admission.version
             traffic.hit += version.stored
             traffic.missed += version.size - version.stored
         return admission.version
 
+    async def _fetch(
+        self,
+        node: str,
+        store: Store,
+        listing: Listing,
+        wanted: Version,
+        terms: Terms,
+        holds: ExitStack,
+    ) -> Admission:
+        """Of two whose folders overlap, the second finds there what the first has fetched. One
+        that lacks nothing does not wait for that."""
+        admit = partial(self._holdings.admit, node, wanted, listing.packed, holds)
+        fills, admission = self._fills, await admit(terms.spared())
+        async with AsyncExitStack() as turn:
+            if admission.missing:
+                claim = Claim(f"{node} {wanted.vfolder}", wanted.path, is_whole=True)
+                await turn.enter_async_context(self._overlaps.take(claim))
+                if self._fills != fills:
+                    admission = await admit(terms.spared())
+            await self._fill(node, store, listing, admission)
+        return admission
+
+    def progress_of(self, node: str, vfolder: str, path: str) -> Progress | None:
+        """That may be another's, for whose end it has to wait."""
+        for (there, _), progress in self.under_way.items():
+            if there == node and progress.version.overlaps(vfolder, path):
+                return progress
+        return None
+
     async def _fill(self, node: str, store: Store, listing: Listing, admission: Admission) -> None:
-        version, key = admission.version, (node, store.vfolder.id)
+        version, key = admission.version, (node, admission.version.id)
         files = ((listing.entry(each), admission.begun.get(each, 0)) for each in admission.missing)
         threads = ThreadPoolExecutor(bulk.THREADS, "aliquot-fetch")
 
@@ -117,6 +146,7 @@ class Filling:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             del self.under_way[key]
+            self._fills += bool(admission.missing)
             self._announce()
 
     def tell(self) -> None:

@@ -17,7 +17,6 @@ from aliquot.db.records import SessionRecord
 from aliquot.engines.cache.protocol import Version
 from aliquot.model.errors import AliquotError
 from aliquot.model.vfolders import Mount
-from aliquot.storage.tree import is_within
 
 _NEAR_ENOUGH = 0.9
 """Of what the best node has."""
@@ -63,7 +62,11 @@ class Foresight:
         sizes: Counter[str] = Counter()
         for name, entry in self._inventory.nodes.items():
             for mount in mounts if entry.pool == pool else ():
-                found = (each for each in self._holdings.versions(name) if _overlap(each, mount))
+                found = (
+                    each
+                    for each in self._holdings.versions(name)
+                    if each.overlaps(mount.vfolder, mount.path)
+                )
                 sizes[name] += max((each.stored for each in found), default=0)
         least = max(self._inventory.config.storage.near_data, 1)
         least = max(least, int(_NEAR_ENOUGH * max(sizes.values(), default=0)))
@@ -95,8 +98,3 @@ class Foresight:
     def _brought_to(self, node: str) -> set[str]:
         """One who waits must not drive out the data of another."""
         return {each for key, ids in self._brought.items() if key[1] == node for each in ids}
-
-
-def _overlap(version: Version, mount: Mount) -> bool:
-    is_kin = is_within(version.path, mount.path) or is_within(mount.path, version.path)
-    return version.vfolder == mount.vfolder and is_kin

@@ -26,6 +26,7 @@ class Holdings:
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._due: set[str] = set()
+        self._void: set[str] = set()
         self._tidying: dict[str, asyncio.Task[None]] = {}
         self._is_closed = False
 
@@ -76,6 +77,7 @@ class Holdings:
         async with self._turns[node]:
             keep = {*self.kept(node), *spared}
             admission = await self.cache_of(node).admit(wanted, packed, keep)
+            self._void.discard(wanted.id)
             holds.enter_context(self.holding(node, wanted.id))
             await self._survey(node)
         return admission
@@ -111,6 +113,13 @@ class Holdings:
         ]:
             self._catalogue.announce()
 
+    def forget(self, vfolder_id: str) -> None:
+        """Its versions, pinned or not."""
+        for node in list(self.surveys):
+            if found := {each.id for each in self.versions(node) if each.vfolder == vfolder_id}:
+                self._void |= found
+                self.tidy_soon(node)
+
     def tidy_soon(self, node: str) -> None:
         """Remove what no session will be given again."""
         self._due.add(node)
@@ -131,6 +140,7 @@ class Holdings:
         seen = set()
         for each in sorted(versions, key=lambda each: -each.used_at):
             is_superseded = (key := (each.dataset, each.is_lazy)) in seen and not each.is_pinned
-            if is_superseded or each.vfolder not in self._catalogue.all:
+            vfolder = self._catalogue.all.get(each.vfolder)
+            if is_superseded or each.id in self._void or not vfolder or vfolder.trashed_at:
                 yield each
             seen.add(key)

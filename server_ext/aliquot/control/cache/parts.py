@@ -53,10 +53,9 @@ class Caches:
         self.filling.listings.close()
 
     def forget(self, vfolder_id: str) -> None:
-        """It has been purged."""
-        for node in self._inventory.nodes:
-            if any(each.vfolder == vfolder_id for each in self._holdings.versions(node)):
-                self._holdings.tidy_soon(node)
+        """It has been trashed, or moved to another store."""
+        self._holdings.forget(vfolder_id)
+        self.warming.forget(vfolder_id, self._inventory.nodes)
 
     def _follow(self, journal: Journal) -> None:
         if journal.header.versions:

@@ -78,23 +78,21 @@ class CacheViews:
         """Of several versions of one folder, only the latest speaks for its warm-up."""
         asked = {each.key[1:] for each in self._warming.orders if each.node == node}
         failed = {key[1:]: why for key, why in self._warming.failures.items() if key[0] == node}
-        seen = set()
+        seen, under_way = set(), self._filling.under_way
         for version in sorted(self._holdings.versions(node), key=lambda each: -each.used_at):
-            dataset, progress = (
-                version.dataset,
-                self._filling.under_way.get((node, version.vfolder)),
-            )
-            if progress and progress.version.id == version.id and not version.is_whole:
+            kind, progress = (version.dataset, version.is_lazy), under_way.get((node, version.id))
+            if progress and not version.is_whole:
                 yield replace(version, stored=progress.done), "warming", None
-            elif dataset in seen:
+            elif kind in seen:
                 yield version, "outdated", None
-            elif dataset in asked:
+            elif version.is_lazy:
+                yield version, "lazy", None
+            elif version.dataset in asked:
                 yield version, "warming", None
             else:
-                whole: views.CacheState = "warm" if version.is_whole else "partial"
-                yield version, "lazy" if version.is_lazy else whole, failed.get(dataset)
-            seen.add(dataset)
-        for dataset in (asked | failed.keys()) - seen:
+                yield version, "warm" if version.is_whole else "partial", failed.get(kind[0])
+            seen.add(kind)
+        for dataset in (asked | failed.keys()) - {each for each, is_lazy in seen if not is_lazy}:
             state: views.CacheState = "warming" if dataset in asked else "failed"
             yield Version("", *dataset, size=0, files=0), state, failed.get(dataset)
 

@@ -6,9 +6,9 @@ A request is a file in the state folder until it has ended, so a later controlle
 import asyncio
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -117,16 +117,22 @@ class Warming:
                 )
         for node in nodes:
             order = Order(node, vfolder.id, request.path, request.tier, request.pin)
-            await self._stop([order.key])
-            try:
-                with self._files.draft(order.file_name) as draft:
-                    draft.write(_ORDER.dump_json(order))
-                    draft.commit()
-            except OSError as error:
-                raise Unavailable(f"Cannot write to the state folder: {error.strerror}.") from None
-            self._begin(order)
+            for old in (each for each in self.orders if each.key == order.key):
+                order = replace(order, tier=order.tier or old.tier, pin=order.pin or old.pin)
+            await self._give(order)
         self._catalogue.announce()
         return nodes
+
+    async def _give(self, order: Order) -> None:
+        """In place of an earlier one."""
+        await self._stop([order.key])
+        try:
+            with self._files.draft(order.file_name) as draft:
+                draft.write(_ORDER.dump_json(order))
+                draft.commit()
+        except OSError as error:
+            raise Unavailable(f"Cannot write to the state folder: {error.strerror}.") from None
+        self._begin(order)
 
     def _named(self, part: CachePart) -> Sequence[str]:
         for name in part.nodes:
@@ -153,6 +159,9 @@ class Warming:
     async def _bring(self, order: Order) -> None:
         terms = Terms(tier=order.tier, pin=order.pin)
         while True:
+            await self._holdings.refresh(order.node)
+            if problem := self._holdings.problems.get(order.node):  # Others wait for its place.
+                raise Unavailable(problem)
             store = self._stores.of(self._catalogue.get(order.vfolder))
             with suppress(Disconnected), ExitStack() as holds:
                 found = await self._filling.bring(store, order.path, [order.node], terms, holds)
@@ -174,20 +183,31 @@ class Warming:
             self._forget(order)
 
     async def unpin(self, vfolder: Vfolder, part: CachePart) -> None:
-        await self._stop([o.key for o in self._orders_of(vfolder, part) if o.pin])
+        for order in self._orders_of(vfolder, part):
+            if order.pin:
+                await self._give(replace(order, pin=False))
         for node in self._named(part):
             await self._holdings.refresh(node)
             found = _within(self._holdings.versions(node), vfolder, part)
             if pinned := [each.id for each in found if each.is_pinned]:
                 await self._holdings.cache_of(node).unpin(pinned)
                 await self._holdings.refresh(node)
+        for node in self._named(part):
+            for whole in self._around(node, vfolder, part):
+                if whole.is_pinned:
+                    name = join(vfolder.full_name, whole.path)
+                    raise Conflict(f"On {node} it is pinned as a part of {name}. Unpin that.")
+
+    def forget(self, vfolder_id: str, nodes: Container[str]) -> None:
+        """Its failures."""
+        for key in [each for each in self.failures if each[0] in nodes and each[1] == vfolder_id]:
+            del self.failures[key]
 
     async def evict(self, vfolder: Vfolder, request: EvictRequest) -> None:
         """It takes all that it may, and then says what it has left."""
         nodes, left = self._named(request), list[str]()
         await self._stop([order.key for order in self._orders_of(vfolder, request)])
-        for key in [k for k in self.failures if k[0] in nodes and k[1] == vfolder.id]:
-            del self.failures[key]
+        self.forget(vfolder.id, nodes)
 
         def chosen(versions: Iterable[Version]) -> Iterator[Version]:
             found = _within(versions, vfolder, request)
@@ -200,6 +220,9 @@ class Warming:
                 if _within(self._holdings.versions(node), vfolder, request):
                     left.append(error.message)
                 continue
+            for whole in self._around(node, vfolder, request):
+                name = join(vfolder.full_name, whole.path)
+                left.append(f"On {node} it stays as a part of {name}. Evict that.")
             users = self._holdings.users(node)
             for version in _within(self._holdings.versions(node), vfolder, request):
                 name = join(vfolder.full_name, version.path)
@@ -212,6 +235,10 @@ class Warming:
         self._catalogue.announce()
         if left:
             raise Conflict(" ".join(left[:5]), "in-use")
+
+    def _around(self, node: str, vfolder: Vfolder, part: CachePart) -> list[Version]:
+        found = (v for v in self._holdings.versions(node) if v.overlaps(vfolder.id, part.path))
+        return [each for each in found if not is_within(each.path, part.path)]
 
     def _orders_of(self, vfolder: Vfolder, part: CachePart) -> list[Order]:
         nodes = self._named(part)

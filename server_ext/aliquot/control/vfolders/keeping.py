@@ -47,7 +47,8 @@ class Keeper:
         """Those that this controller is making, and of what."""
         self._purging = asyncio.Lock()
         self._is_closed = False
-        self.on_purged: Callable[[str], object] = lambda _vfolder_id: None
+        self.on_gone: Callable[[str], object] = lambda _vfolder_id: None
+        """It is told of one whose files are no longer where they were."""
 
     def close(self) -> None:
         self._is_closed = True
@@ -172,6 +173,7 @@ class Keeper:
         self.require_unused(vfolder)
         vfolder = replace(vfolder, state=VfolderState.TRASHED, trashed_at=time.time())
         self._catalogue.save(by, "trash_vfolder", vfolder)
+        self.on_gone(vfolder.id)
         return vfolder
 
     def require_unused(self, vfolder: Vfolder) -> None:
@@ -221,7 +223,6 @@ class Keeper:
                     await store.do(store.erase)
                 await asyncio.to_thread(partial(self._stores.forget, vfolder))
                 self._catalogue.forget(vfolder.id)
-                self.on_purged(vfolder.id)
 
     async def empty_trash(self, before: float) -> None:
         """And finish what a crash or a store that was away has cut short."""

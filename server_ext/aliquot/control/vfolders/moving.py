@@ -9,6 +9,7 @@ import json
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from aliquot.control.access import Principal
@@ -17,12 +18,14 @@ from aliquot.control.vfolders.files import Files
 from aliquot.control.vfolders.keeping import Keeper
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.vfolders.usage import Usage
-from aliquot.model.errors import AliquotError, Conflict, Unavailable
+from aliquot.model.errors import AliquotError, Conflict, Unavailable, quoted
 from aliquot.model.quantities import format_size
+from aliquot.model.vfolder_requests import RelocateRequest
 from aliquot.model.vfolders import Vfolder, VfolderState
 from aliquot.storage.copying import copy_all
 from aliquot.storage.posix import PosixTree
-from aliquot.storage.tree import ROOT, failure
+from aliquot.storage.tree import ROOT, Entry, Kind, Tree, failure
+from aliquot.storage.urls import SFTP, protocol_of
 
 log = logging.getLogger("aliquot")
 
@@ -51,8 +54,8 @@ class Mover:
         """It stays where it was."""
         self._is_stopped |= {vfolder.id} & self.moved.keys()
 
-    async def move(self, by: Principal, vfolder: Vfolder, volume: str) -> Vfolder:
-        if vfolder.volume == self._stores.choose(volume):
+    async def move(self, by: Principal, vfolder: Vfolder, request: RelocateRequest) -> Vfolder:
+        if vfolder.volume == (volume := self._stores.choose(request.volume)):
             return vfolder
         self._keeper.require_unused(vfolder)
         if self._keeper.is_being_cloned(vfolder) or vfolder.id in self.moved:
@@ -62,8 +65,9 @@ class Mover:
         self.moved[vfolder.id] = 0
         try:
             await self._clear(vfolder.id)  # What an earlier move has left.
-            await self._copy(by, vfolder, volume)
+            await self._copy(by, vfolder, volume, request.force)
             self._catalogue.update(vfolder.id, volume=volume, source=None, is_writable=True)
+            self._keeper.on_gone(vfolder.id)
             if vfolder.source:
                 self._stores.forget(vfolder)
         finally:
@@ -71,12 +75,20 @@ class Mover:
         self._usage.measure_soon(vfolder.id)
         return self._catalogue.get(vfolder.id)
 
-    async def _copy(self, by: Principal, vfolder: Vfolder, volume: str) -> None:
+    async def _copy(self, by: Principal, vfolder: Vfolder, volume: str, force: bool) -> None:
         await self._files.wait_for_writers(vfolder.id)
         await self._check_quota(vfolder, volume)
         source, target = self._stores.of(vfolder), self._stores.of(_on(vfolder, volume), by.name)
         if await target.do(target.exists):
             raise Conflict(f"The volume {volume} has its folder already. Is it the same place?")
+        keeps_modes = protocol_of(self._stores.volumes[volume].url) in ("file", *SFTP)
+        before, spoilt = await source.run(partial(_survey, keeps_modes))
+        if spoilt and not force:
+            what = "a socket, pipe or device" if spoilt.kind is Kind.OTHER else "executable"
+            raise Conflict(
+                f"{quoted(spoilt.path)} is {what}, which the volume {volume} cannot keep. To move "
+                "the vfolder all the same, add --force."
+            )
         try:
             with self._notes.draft(vfolder.id) as draft:
                 draft.write(json.dumps([*filter(None, [vfolder.volume]), volume]).encode())
@@ -91,6 +103,12 @@ class Mover:
 
         await target.do(target.make)
         await target.finish(lambda tree: copy_all(source.tree(), ROOT, tree, "", progress))
+        if (await source.run(partial(_survey, keeps_modes)))[0] != before:
+            raise Conflict(
+                f"{vfolder.full_name} stays where it is: something outside Aliquot has changed its "
+                "files meanwhile.",
+                "changed",
+            )
 
     async def _check_quota(self, vfolder: Vfolder, volume: str) -> None:
         if limit := self._stores.volumes[volume].owner_quota:
@@ -130,6 +148,17 @@ class Mover:
                 store = self._stores.of(_on(vfolder, volume))
                 await store.do(store.erase)
             self._notes.remove(vfolder_id)
+
+
+def _survey(keeps_modes: bool, tree: Tree) -> tuple[int, Entry | None]:
+    """A figure that changes with any file, and one that a move would spoil."""
+    total, spoilt = 0, None
+    for entry in tree.walk(""):
+        total += hash((entry.path, entry.kind is Kind.FOLDER or entry.version))
+        is_program = entry.kind is Kind.FILE and (entry.mode or 0) & 0o100
+        if entry.kind is Kind.OTHER or (is_program and not keeps_modes):
+            spoilt = entry
+    return total, spoilt
 
 
 def _on(vfolder: Vfolder, volume: str) -> Vfolder:

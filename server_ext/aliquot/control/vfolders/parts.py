@@ -64,7 +64,7 @@ class Vfolders:
         self.staging = Staging(mounted, binding, caches.filling, principal_of)
         self.syncing = Syncing(mounted, self.files, usage, self._settings.write_back_timeout)
         self.keeper = Keeper(catalogue, stores, usage, team, sessions, mounted.unsent)
-        self.keeper.on_purged = caches.forget
+        self.keeper.on_gone = caches.forget
         self.mover = Mover(home.state / "moves", catalogue, stores, usage, self.files, self.keeper)
         self.views = Views(sessions, stores, mounted, self.mover, self._settings.trash_period)
 

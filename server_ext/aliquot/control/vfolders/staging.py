@@ -115,8 +115,7 @@ class Staging:
             return specs, await self._filling.bring(store, mount.path, cached, terms, holds)
 
     def _progress(self, mount: Mount, nodes: Sequence[str]) -> _Headway:
-        """That may be of another's fetching, whose end it waits for."""
-        found = [self._filling.under_way.get((node, mount.vfolder)) for node in nodes]
+        found = [self._filling.progress_of(node, mount.vfolder, mount.path) for node in nodes]
         if under_way := list(filter(None, found)):
             done, total = sum(e.done for e in under_way), sum(e.version.size for e in under_way)
             where = nodes[0] if len(nodes) == 1 else f"{len(nodes)} nodes"

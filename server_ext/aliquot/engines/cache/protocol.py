@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from aliquot.storage.tree import Entry
+from aliquot.storage.tree import Entry, is_within
 
 NO_ROOM = "no-room"
 """The code of an `EngineError`: it does not fit beside what must stay."""
@@ -46,6 +46,10 @@ class Version:
     def dataset(self) -> tuple[str, str]:
         """The same for all versions of one folder."""
         return self.vfolder, self.path
+
+    def overlaps(self, vfolder: str, path: str) -> bool:
+        is_kin = is_within(self.path, path) or is_within(path, self.path)
+        return self.vfolder == vfolder and is_kin
 
     @property
     def root(self) -> str:

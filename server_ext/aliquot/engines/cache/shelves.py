@@ -53,10 +53,12 @@ class Shelves:
         is_pinned = wanted.is_pinned or any(f.version.is_pinned for f in (*earlier, folder) if f)
         outdated = [each for each in earlier if each.version.id not in keep]
         victims: list[VersionFolder] = []
-        if folder is None:
-            tier, wanted = self._choose(wanted, items, tiers, keep)
+        if folder is None or (wanted.is_lazy and wanted.id not in keep):  # Room may have changed.
+            among = [self._tier_of(folder)] if folder else tiers
+            tier, wanted = self._choose(wanted, items, among, keep)
             victims = self._victims(tier, wanted, items, keep)
-            folder = tier.add(wanted, packed)
+            folder = folder or tier.add(wanted, packed)
+            folder.note(allowance=wanted.allowance)
         folder.note(is_pinned=is_pinned, used_at=wanted.used_at)
         for each in earlier:
             each.note(is_pinned=False)

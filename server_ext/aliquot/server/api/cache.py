@@ -24,7 +24,11 @@ async def warm(call: Call, vfolder: Vfolder, body: WarmRequest) -> list[CachedVi
         call.controller.audit.note(call.principal, "pin_vfolder", vfolder.full_name)
     ours = {(vfolder.full_name, body.path, node) for node in nodes}
     entries = caches.views.of(call.principal).entries
-    return [e for e in entries if (e.vfolder, e.path, e.node) in ours and e.state != "outdated"]
+    return [
+        e
+        for e in entries
+        if (e.vfolder, e.path, e.node) in ours and e.state not in ("outdated", "lazy")
+    ]
 
 
 @route("POST", "vfolders/{vfolder}/unpin", Access.MANAGER, status=204)

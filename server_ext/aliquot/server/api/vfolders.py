@@ -93,7 +93,7 @@ async def clone_vfolder(call: Call, vfolder: Vfolder, body: CloneRequest) -> Vfo
 async def relocate_vfolder(call: Call, vfolder: Vfolder, body: RelocateRequest) -> VfolderView:
     """Move it to another volume, and answer when it is there. Its names and shares stay."""
     mover = call.controller.vfolders.mover
-    return _view(call, await mover.move(call.principal, vfolder, body.volume))
+    return _view(call, await mover.move(call.principal, vfolder, body))
 
 
 @route("POST", "vfolders/{vfolder}/stay", Access.MANAGER, status=204)
