@@ -12,7 +12,7 @@ def test_from_a_file_to_a_job_and_back(site):
     (site.work / "set").mkdir()
     for name in ODD_NAMES:
         (site.work / "set" / name).write_text(name)
-    assert "Add -R" in cli("fs", "cp", "set", "vfolder://data", code=2).stderr
+    assert "Add -R" in cli("fs", "cp", "set", "vfolder://data", code=1).stderr
     cli("fs", "cp", "-R", "set", "vfolder://data")
     assert "line\\nbreak\n" in cli("fs", "ls", "vfolder://data/set").stdout
     script = 'cd "$ALIQUOT_VFOLDERS/data"; cat "set/a[1]" > result'
@@ -30,11 +30,11 @@ def test_from_a_file_to_a_job_and_back(site):
     for words, cause in {
         ("fs", "ls", "vfolder://dta"): "Did you mean 'data'",
         ("fs", "cp", "vfolder://data/../x", "."): "`..`",
-        ("fs", "cp", "missing", "vfolder://data"): "'missing': No such file",
-        ("fs", "rm", "vfolder://data/set"): "Add -R",
         ("vfolder", "create", "x", "--volume", "lake"): "Choose from: local",
     }.items():
         assert cause in cli(*words, code=2).stderr
+    assert "'missing': No such file" in cli("fs", "cp", "missing", "vfolder://data", code=1).stderr
+    assert "Add -R" in cli("fs", "rm", "vfolder://data/set", code=1).stderr
 
 
 def test_a_large_upload_resumes_unless_its_file_has_changed(plain):

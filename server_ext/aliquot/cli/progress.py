@@ -1,15 +1,16 @@
-"""Showing how far a copy is: as a bar on a terminal, and elsewhere as a line now and then."""
+"""Showing how far work on files is: on a terminal as a bar, elsewhere as a line now and then."""
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aliquot.cli.terminal import say
-from aliquot.model.quantities import format_size
 
 _QUIET = 2
 _LINE_INTERVAL = 10
+_FRAME = 0.1
 
 
 class Meter:
@@ -39,6 +40,8 @@ def metered(title: str, total: int) -> Iterator[Meter]:
 
 
 def _tell(title: str, meter: Meter) -> None:
+    from aliquot.model.quantities import format_size
+
     pause = _QUIET
     while not meter.is_over.wait(pause):
         done = f"{format_size(meter.done)} of " * bool(meter.done)  # The controller may not say.
@@ -59,7 +62,28 @@ def _draw(title: str, meter: Meter) -> None:
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=meter.total, start=False)
-        while not meter.is_over.wait(0.1):
+        while not meter.is_over.wait(_FRAME):
             if meter.done:  # Until then the bar only pulses.
                 bar.start_task(task)
             bar.update(task, completed=meter.done)
+
+
+class Tally:
+    """For work whose end is not known: how many files it has met, on a terminal."""
+
+    def __init__(self, *, is_shown: bool = True) -> None:
+        self.count = 0
+        self._is_shown, self._is_drawn = is_shown and sys.stderr.isatty(), False
+        self._due = time.monotonic() + _QUIET
+
+    def show(self, count: int) -> None:
+        self.count = count
+        if self._is_shown and time.monotonic() >= self._due:
+            print(f"\r{count:,} files", end="", file=sys.stderr, flush=True)
+            self._is_drawn, self._due = True, time.monotonic() + _FRAME
+
+    def erase(self) -> None:
+        """Before anything else is printed."""
+        if self._is_drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._is_drawn = False

@@ -1,14 +1,23 @@
 """Copying and measuring, between any two trees."""
 
 import errno
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
+from aliquot.storage.items import Item
 from aliquot.storage.parallel import in_parallel
-from aliquot.storage.tree import Entry, Kind, Tree, join, relative_to
+from aliquot.storage.sweep import Visitor, results_of
+from aliquot.storage.tree import DRAFT_PREFIX, Entry, Kind, Tree, join, relative_to
+from aliquot.storage.walking import is_gone
 
 Progress = Callable[[int], object]
 """It is told of each further so many bytes, on any thread. It may raise, to stop the copy."""
+
+_LARGE = 512 << 10
+LARGE_AT_ONCE = 4
+"""Each holds several pieces in memory. It is the small ones that gain from many threads."""
 
 
 class Amount(NamedTuple):
@@ -41,30 +50,64 @@ def copy_file(
         return draft.commit()
 
 
+class Copying(Visitor[str]):
+    """Links are copied as links. Sockets, pipes and devices have no content, and are left out."""
+
+    grain = 1
+    least_threads = LARGE_AT_ONCE
+
+    def __init__(
+        self,
+        source: Tree,
+        top: str,
+        target: Tree,
+        target_path: str,
+        progress: Progress = int,
+        large: threading.Semaphore | None = None,
+    ) -> None:
+        """Copies that run side by side share their turns at `large` files."""
+        self.source, self.target = source, target
+        self._top, self._target_path, self._progress = top, target_path, progress
+        self._large = large or threading.Semaphore(LARGE_AT_ONCE)
+
+    def visit(self, item: Item, give: Callable[[str], None]) -> bool:
+        if item.name.startswith(DRAFT_PREFIX):
+            return False
+        try:
+            entry = item.entry()
+        except FileNotFoundError:
+            return False  # What is being written may lose a file meanwhile.
+        self.copy(item, entry, give)
+        return entry.kind is Kind.FOLDER
+
+    def cannot_read(self, folder: Item, error: OSError) -> None:
+        if not is_gone(folder, error):
+            raise error
+
+    def target_of(self, path: str) -> str:
+        return join(self._target_path, relative_to(path, self._top))
+
+    def copy(self, item: Item, entry: Entry, give: Callable[[str], None]) -> None:
+        there = self.target_of(entry.path)
+        if entry.link is not None:
+            self.target.make_link(there, entry.link)
+        elif entry.kind is Kind.FILE:
+            with self._large if entry.size > _LARGE else nullcontext():
+                copy_file(self.source, entry, self.target, there, self._progress)
+        elif entry.kind is Kind.FOLDER:
+            self.target.make_folder(there)
+
+
 def copy_all(
     source: Tree, top: Entry, target: Tree, target_path: str, progress: Progress = int
 ) -> None:
-    """Links are copied as links. Sockets, pipes and devices have no content, and are left out."""
-
-    def copy(entry: Entry) -> None:
-        there = join(target_path, relative_to(entry.path, top.path))
-        if entry.link is not None:
-            target.make_link(there, entry.link)
-        elif entry.kind is Kind.FILE:
-            copy_file(source, entry, target, there, progress)
-        elif entry.kind is Kind.FOLDER:
-            target.make_folder(there)
-
-    def below() -> Iterator[Entry]:
-        for entry in source.walk(top.path):
-            if entry.kind is Kind.FOLDER:
-                copy(entry)  # In order, so that no two threads race to make it.
-            else:
-                yield entry
-
-    copy(top)
-    if top.kind is Kind.FOLDER:
-        in_parallel(copy, below(), threads=4)
+    """It stops at the first failure."""
+    if top.kind is Kind.FILE:
+        copy_file(source, top, target, target_path, progress)
+        return
+    copying = Copying(source, top.path, target, target_path, progress)
+    for _ in results_of(source.item(top.path), copying):
+        pass
 
 
 def move_by_copying(source: Tree, top: Entry, copy: Callable[[], object]) -> None:

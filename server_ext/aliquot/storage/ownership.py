@@ -2,12 +2,14 @@
 
 import errno
 import os
-import shutil
 import stat
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from aliquot.storage.posix_folder import item_at
+from aliquot.storage.removing import remove_whole
 
 # A default ACL of rwx for owner, group and others. Below it, a program's umask does not apply.
 _OPEN_BY_DEFAULT = struct.pack("<I", 2) + b"".join(
@@ -75,7 +77,10 @@ def _allow(path: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):
+    """As far as it can."""
+    with suppress(OSError):
+        remove_whole(item_at(str(folder)))
+    if os.path.lexists(folder) and not folder.is_symlink():
         open_up(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            remove_whole(item_at(str(folder)))

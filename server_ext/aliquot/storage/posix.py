@@ -8,12 +8,15 @@ import errno
 import io
 import os
 import stat
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from aliquot.storage.items import Item
 from aliquot.storage.ownership import Ownership
+from aliquot.storage.posix_folder import PLAIN, Descriptor, PosixFolder, entry_from
+from aliquot.storage.sweep import results_of
+from aliquot.storage.tidying import Tidying
 from aliquot.storage.tree import (
     DRAFT_PREFIX,
     Draft,
@@ -32,10 +35,7 @@ from aliquot.storage.tree import (
 )
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_PLAIN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
 _TAIL = 4096
-_DRAFT_LIFE = 86400
 
 
 def missing_folder() -> OSError:
@@ -62,18 +62,10 @@ def _closing(file: int) -> Iterator[int]:
         os.close(file)
 
 
-def _entry(path: str, found: os.stat_result, link: str | None = None) -> Entry:
-    kind = _KINDS.get(stat.S_IFMT(found.st_mode), Kind.OTHER)
-    size, modified = found.st_size if kind is Kind.FILE else 0, found.st_mtime_ns
-    # A program can set a file's time back, but not the time of that change.
-    version = f"{found.st_ino:x}-{size:x}-{modified:x}-{found.st_ctime_ns:x}"
-    return Entry(path, kind, size, modified, version, found.st_mode & 0o777, link)
-
-
 def _entry_in(folder: int, name: str, path: str) -> Entry:
     found = os.lstat(name, dir_fd=folder)
     link = os.readlink(name, dir_fd=folder) if stat.S_ISLNK(found.st_mode) else None
-    return _entry(path, found, link)
+    return entry_from(path, found, link)
 
 
 class PosixTree(Tree):
@@ -89,21 +81,28 @@ class PosixTree(Tree):
         self.root, self._ownership, self._is_durable = root, ownership, is_durable
         self._obeys_umask = obeys_umask
 
+    def address(self) -> str:
+        return f"file:{self.root.resolve()}".rstrip("/")
+
     def stat(self, path: str) -> Entry:
         with _about(path), self._beside(path) as (folder, name):
             return _entry_in(folder, name, path)
 
     def list(self, path: str) -> Iterator[Entry]:
-        with _about(path), self._folder(path) as folder:
-            for name in os.listdir(folder):
+        with _about(path), self._folder(path) as folder, os.scandir(folder) as found:
+            for name in (each.name for each in found):
                 if not name.startswith(DRAFT_PREFIX):
                     with suppress(FileNotFoundError):
                         yield _entry_in(folder, name, join(path, name))
 
+    def item(self, path: str) -> Item:
+        with _about(path), self._beside(path) as (folder, name):
+            return Item.top(PosixFolder(Descriptor(os.dup(folder))), name, path)
+
     def _read(self, file: Entry) -> Reader:
         with _about(file.path), self._beside(file.path) as (folder, name):
-            opened = io.FileIO(os.open(name, _PLAIN, dir_fd=folder))
-        if (entry := _entry(file.path, os.fstat(opened.fileno()))).kind is not Kind.FILE:
+            opened = io.FileIO(os.open(name, PLAIN, dir_fd=folder))
+        if (entry := entry_from(file.path, os.fstat(opened.fileno()))).kind is not Kind.FILE:
             opened.close()
             raise not_a(Kind.FILE, entry)
         return Reader(entry, _fetcher(opened, entry), opened.close, opened.fileno())
@@ -153,7 +152,7 @@ class PosixTree(Tree):
                 os.unlink(draft, dir_fd=at)
             else:
                 os.rename(draft, name, src_dir_fd=at, dst_dir_fd=folder)
-            entry = _entry(path, os.fstat(file))
+            entry = entry_from(path, os.fstat(file))
             self._flush(folder)
         return entry
 
@@ -180,8 +179,10 @@ class PosixTree(Tree):
             if _entry_in(folder, name, path).kind is not Kind.FOLDER:
                 return os.unlink(name, dir_fd=folder)
             with self._folder(path) as inner:
-                if all(each.startswith(DRAFT_PREFIX) for each in os.listdir(inner)):
-                    _remove_drafts(inner, older_than=0)
+                with os.scandir(inner) as found:
+                    has_only_drafts = all(each.name.startswith(DRAFT_PREFIX) for each in found)
+                if has_only_drafts:
+                    _remove_drafts(inner)
             return os.rmdir(name, dir_fd=folder)
 
     def move(self, path: str, target: str) -> None:
@@ -201,23 +202,7 @@ class PosixTree(Tree):
 
     def tidy(self) -> Iterator[Entry]:
         """Walk, restoring the ownership and removing drafts that a crash has left."""
-        for entry in self.walk(""):
-            yield entry
-            if entry.kind is Kind.FOLDER or (self._ownership and entry.kind is Kind.FILE):
-                with suppress(OSError):
-                    self._tidy(entry.path)
-        self._tidy("")
-
-    def _tidy(self, path: str) -> None:
-        with (
-            self._beside(path) as (folder, name),
-            _closing(os.open(name, _PLAIN, dir_fd=folder)) as file,
-        ):
-            found = os.fstat(file)
-            if self._ownership and not self._ownership.is_met_by(found):
-                self._ownership.restore(file)
-            if stat.S_ISDIR(found.st_mode):
-                _remove_drafts(file, _DRAFT_LIFE)
+        return results_of(self.item(""), Tidying(self._ownership))
 
     @contextmanager
     def _beside(self, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
@@ -289,12 +274,11 @@ def _fetcher(opened: io.FileIO, entry: Entry) -> Callable[[int, int], bytes]:
     return fetch
 
 
-def _remove_drafts(folder: int, older_than: float) -> None:
+def _remove_drafts(folder: int) -> None:
     for name in os.listdir(folder):
         if name.startswith(DRAFT_PREFIX):
             with suppress(OSError):
-                if time.time() - os.lstat(name, dir_fd=folder).st_mtime >= older_than:
-                    os.unlink(name, dir_fd=folder)
+                os.unlink(name, dir_fd=folder)
 
 
 class _PosixDraft(Draft):

@@ -13,6 +13,9 @@ from aliquot.storage.tree import Draft, Entry, Tree, failure, parts_of
 class RemoteTree(Tree):
     """A draft is a local file until it is whole. Making one contacts nobody."""
 
+    server = ""
+    """What its URL has before the root."""
+
     def __init__(self, root: str, spool: Path | None) -> None:
         """`spool` is the folder for drafts, if not the system's."""
         self._root, self._spool = root.rstrip("/"), spool
@@ -25,6 +28,9 @@ class RemoteTree(Tree):
 
     def trust_server(self) -> None:
         """An administrator has chosen it."""
+
+    def address(self) -> str:
+        return f"{self.server}/{self._root.lstrip('/')}".rstrip("/")
 
     def draft(self, path: str, like: Entry | None = None, *, exclusive: bool = False) -> Draft:
         parts_of(path)

@@ -10,42 +10,24 @@ import os
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from pathlib import Path
 from posixpath import normpath
 from typing import Self
 
 from aliquot.model.files import is_inside
-from aliquot.storage.parallel import in_parallel
+from aliquot.storage.entries import DRAFT_PREFIX as DRAFT_PREFIX
+from aliquot.storage.entries import Entry as Entry
+from aliquot.storage.entries import Kind as Kind
+from aliquot.storage.items import Item
+from aliquot.storage.removing import remove_whole
+from aliquot.storage.stored_folder import StoredFolder
+from aliquot.storage.sweep import results_of
+from aliquot.storage.walking import Walk
 
 PIECE = 4 << 20
-DRAFT_PREFIX = ".aliquot-draft-"
-"""Of files that are still being written. They are never listed."""
 
 _MOST_LINKS = 40
-
-
-class Kind(StrEnum):
-    FILE = "file"
-    FOLDER = "folder"
-    LINK = "link"
-    OTHER = "other"
-    """A socket, a pipe or a device."""
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    path: str
-    kind: Kind
-    size: int = 0
-    modified: int = 0
-    """Nanoseconds since 1970; 0 if not known."""
-    version: str = ""
-    """It changes whenever a file or a link does, and may change when they do not."""
-    mode: int | None = None
-    link: str | None = None
 
 
 ROOT = Entry("", Kind.FOLDER)
@@ -186,6 +168,10 @@ class Tree(ABC):
     def move(self, path: str, target: str) -> None:
         """It does not replace a folder."""
 
+    def address(self) -> str:
+        """Where it is, to tell whether two overlap. With a `/` and a path, that is a folder's."""
+        return f"tree:{id(self)}"
+
     def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Let go of any connections."""
 
@@ -216,17 +202,16 @@ class Tree(ABC):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def item(self, path: str) -> Item:
+        """For a sweep to begin at."""
+        parts_of(path)
+        return Item.top(StoredFolder(self, parent_of(path)), path.rpartition("/")[2] or ".", path)
+
     def walk(self, path: str) -> Iterator[Entry]:
         """All that is below a folder. A folder comes before what it has."""
-        left = [path]
-        while left:
-            folder = left.pop()
-            # What is being written may lose a folder meanwhile.
-            with suppress(*[FileNotFoundError, NotADirectoryError] * (folder != path)):
-                for entry in self.list(folder):
-                    yield entry
-                    if entry.kind is Kind.FOLDER:
-                        left.append(entry.path)
+        if not (top := self.item(path)).is_folder:
+            raise not_a(Kind.FOLDER, top.entry())
+        yield from results_of(top, Walk(), waits=False)
 
     def put(self, path: str, file: Path, like: Entry | None = None) -> Entry:
         """A local file's content. The file may be moved for that."""
@@ -236,19 +221,7 @@ class Tree(ABC):
             return draft.commit()
 
     def remove_all(self, path: str) -> None:
-        folders = []
-
-        def others() -> Iterator[str]:
-            for entry in self.walk(path):
-                if entry.kind is Kind.FOLDER:
-                    folders.append(entry.path)
-                else:
-                    yield entry.path
-
-        if self.stat(path).kind is Kind.FOLDER:
-            in_parallel(self.remove, others())
-        for each in (*reversed(folders), path):
-            self.remove(each)
+        remove_whole(self.item(path))
 
     def resolve(self, path: str) -> Entry:
         """What a path leads to, under its own path."""

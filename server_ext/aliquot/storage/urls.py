@@ -25,6 +25,13 @@ def local_path(url: str) -> Path | None:
 
 def remote_tree(url: str, options: Mapping[str, Any], spool: Path | None = None) -> RemoteTree:
     """It loads the store's library, which can take a second, and contacts nobody."""
+    tree, protocol = _tree(url, options, spool), protocol_of(url)
+    host = url.partition("://")[2].partition("/")[0].rpartition("@")[2]
+    tree.server = "s3:" if protocol in S3 else f"{'sftp' if protocol in SFTP else protocol}:{host}"
+    return tree
+
+
+def _tree(url: str, options: Mapping[str, Any], spool: Path | None) -> RemoteTree:
     import fsspec
 
     protocol, rest = protocol_of(url), url.partition("://")[2]

@@ -25,6 +25,11 @@ class Place:
     path: str
     is_read_only: bool = False
 
+    @property
+    def is_here(self) -> bool:
+        """On a file system of this machine."""
+        return isinstance(self.tree, PosixTree)
+
     def below(self, name: str) -> "Place":
         return replace(self, path=join(self.path, name))
 
@@ -49,11 +54,16 @@ class Place:
         tree = target.to_write()
         if isinstance(self.tree, ApiTree) and isinstance(tree, ApiTree) and not entry.link:
             return tree.copy_from(self.tree, self.path, target.path)
-        if isinstance(self.tree, PosixTree) and isinstance(tree, PosixTree):
-            inner, outer = tree.root.resolve() / target.path, self.tree.root.resolve() / self.path
-            if inner.is_relative_to(outer):
-                raise failure(errno.EINVAL, self.path, "It cannot be copied onto or into itself")
+        self.check_apart_from(target)
         return copy_all(self.tree, entry, tree, target.path, progress)
+
+    def check_apart_from(self, target: "Place") -> None:
+        """A copy into itself would never end."""
+        if is_within(target._address(), self._address()):
+            raise failure(errno.EINVAL, self.path, "It cannot be copied onto or into itself")
+
+    def _address(self) -> str:
+        return f"{self.tree.address()}/{self.path}".rstrip("/")
 
     def move_to(self, target: "Place") -> None:
         """Within one tree it is a rename."""

@@ -42,6 +42,9 @@ class ApiTree(Tree):
     def about(self) -> VfolderView:
         return VfolderView.model_validate(self.ask("GET", "").json())
 
+    def address(self) -> str:
+        return f"vfolder:{self.about().id}"
+
     def stat(self, path: str) -> Entry:
         return _entry(self.ask("GET", "entry", path=path, follow=False).json())
 

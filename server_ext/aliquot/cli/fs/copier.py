@@ -1,0 +1,119 @@
+"""What `cp` adds to a plain copy: what it replaces, and the modes and owners that it keeps."""
+
+import errno
+import os
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from aliquot.client.vfolders.places import Place
+from aliquot.storage.copying import Copying, Progress
+from aliquot.storage.entries import Entry, Kind
+from aliquot.storage.items import Item, StoredStatus
+from aliquot.storage.posix_folder import opened
+from aliquot.storage.tree import join
+
+
+@dataclass(frozen=True)
+class Rules:
+    is_recursive: bool
+    follows: bool
+    """A source that is a link. Those below one are never followed."""
+    preserves: bool
+    keeps_existing: bool
+    keeps_newer: bool
+    is_verbose: bool
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.keeps_existing or self.keeps_newer or self.is_verbose)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """By all the copies of one command."""
+
+    rules: Rules
+    progress: Progress
+    large: threading.Semaphore
+    umask: int
+
+
+class Copier(Copying):
+    def __init__(self, source: Place, target: Place, target_text: str, shared: Shared) -> None:
+        places = source.tree, source.path, target.to_write(), target.path
+        super().__init__(*places, shared.progress, shared.large)
+        self._rules, self._umask, self._is_here = shared.rules, shared.umask, target.is_here
+        self._source_path, self._target_text = source.path, target_text
+
+    def copy(self, item: Item, entry: Entry, give: Callable[[str], None]) -> None:
+        """Items have the paths that the user knows, and entries those of their tree."""
+        below = item.below_top
+        entry = replace(entry, path=join(self._source_path, below))
+        there = self.target_of(entry.path)
+        shown = os.path.join(self._target_text, below) if below else self._target_text
+        if entry.kind is Kind.OTHER:
+            raise OSError(errno.EINVAL, "It is not a plain file, so it is left out")
+        try:
+            before = self.target.find(there) if self._is_here or not self._rules.is_plain else None
+            if before and self._keeps(before, entry):
+                return
+            super().copy(item, entry, give)
+            if self._is_here:
+                self._finish(item, there, before)
+        except OSError as error:
+            if error.filename is not None:
+                error.strerror = f"It cannot be copied to {shown!r}: {error.strerror}"
+            raise
+        if self._rules.is_verbose and not (before and item.is_folder):
+            give(f"{item.path!r} -> {shown!r}\n")
+
+    def leave(self, folder: Item, give: Callable[[str], None]) -> None:
+        if folder.state:
+            self._give(folder, *folder.state)
+
+    def _keeps(self, before: Entry, entry: Entry) -> bool:
+        if entry.kind is Kind.FOLDER:
+            return False
+        is_newer = before.kind is not Kind.FOLDER and before.modified >= entry.modified
+        return self._rules.keeps_existing or (self._rules.keeps_newer and is_newer)
+
+    def _finish(self, item: Item, there: str, before: Entry | None) -> None:
+        found = item.status()
+        has_mode = not isinstance(found, StoredStatus) or found.entry.mode is not None
+        if self._rules.preserves and has_mode:
+            mode = item.mode()
+        elif before and before.kind is Kind.FILE and before.mode is not None:
+            mode = before.mode
+        elif item.is_folder and has_mode and not before:
+            inherited = self.target.item(there).mode() & stat.S_ISGID
+            mode = item.mode() & 0o1777 & ~self._umask | inherited
+        else:
+            return
+        if item.is_folder:
+            # Others are kept out at once, and its owner only when all is in it.
+            copy = self.target.item(there)
+            with suppress(PermissionError):
+                copy.folder.set_mode(copy, mode | stat.S_IRWXU)
+            item.state = there, mode
+        else:
+            self._give(item, there, mode)
+
+    def _give(self, item: Item, there: str, mode: int) -> None:
+        copy, found = self.target.item(there), item.status()
+        if self._rules.preserves and not isinstance(found, StoredStatus):
+            try:
+                copy.folder.set_owner(copy, found.st_uid, found.st_gid)
+            except PermissionError:  # As GNU's: it stays the caller's, and must not run as them.
+                with suppress(PermissionError):
+                    copy.folder.set_owner(copy, -1, found.st_gid)
+                mode &= ~(stat.S_ISUID | stat.S_ISGID)
+        if copy.format == stat.S_IFLNK:
+            return
+        if self._rules.preserves and copy.is_folder:
+            with opened(copy) as folder:
+                os.utime(folder, ns=(found.st_mtime_ns, found.st_mtime_ns))
+        if self._rules.preserves or copy.mode() != mode:
+            copy.folder.set_mode(copy, mode)
