@@ -214,6 +214,7 @@ CHANGING = """
     cp t/d/file new
     cp -P t/d/file new
     cp t/a.txt t/a.txt
+    cp -r t/d/file outside/kept
     cp t/a.txt missing/new
     cp t/a.txt missing/
     cp -R t new

@@ -60,16 +60,12 @@ class PosixFolder(Folder):
     def items(self, parent: Item) -> Iterator[list[Item]]:
         here, prefix = self.opened(), parent.prefix
         with os.scandir(here.number) as found:
-            some = list(islice(found, _AT_A_TIME))
-            while some:
-                items = []
-                for each in some:
-                    with suppress(FileNotFoundError):
-                        items.append(
-                            Item(self, each.name, _format(each), prefix + each.name, parent)
-                        )
-                yield items
-                some = list(islice(found, _AT_A_TIME))
+            while some := list(islice(found, _AT_A_TIME)):
+                yield [
+                    Item(self, each.name, format, prefix + each.name, parent)
+                    for each in some
+                    if (format := _format(each))
+                ]
 
     def enter(self, name: str) -> Folder:
         if (depth := self._depth + 1) > _HELD and depth % _HELD:
@@ -115,8 +111,13 @@ def opened(item: Item) -> Iterator[int]:
 
 
 def _format(found: "os.DirEntry[str]") -> int:
+    """0 if it is gone. Most file systems tell it with the name."""
     if found.is_file(follow_symlinks=False):
         return stat.S_IFREG
     if found.is_dir(follow_symlinks=False):
         return stat.S_IFDIR
-    return stat.S_IFMT(found.stat(follow_symlinks=False).st_mode)
+    if found.is_symlink():
+        return stat.S_IFLNK
+    with suppress(FileNotFoundError):
+        return stat.S_IFMT(found.stat(follow_symlinks=False).st_mode)
+    return 0

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -104,6 +105,13 @@ def _source(operand: Operand, rules: Rules) -> Place:
     return place.followed()[0] if follows else place
 
 
+def _file_behind(link: Operand) -> Place | None:
+    with suppress(OSError):
+        place, entry = link.as_place().followed()
+        return place if entry.kind is Kind.FILE else None
+    return None
+
+
 def _size(sources: list[Operand], rules: Rules) -> int:
     total = 0
     for operand in sources:
@@ -127,6 +135,8 @@ def _copy(run: Run, sources: list[Operand], target: _Target, rules: Rules) -> No
         if top.is_folder and not rules.is_recursive:
             raise OSError(errno.EISDIR, "It is a folder. Add -R to copy all of it")
         source, there = _source(operand, rules), target.of(operand)
+        if top.format == stat.S_IFLNK and (file := _file_behind(operand)):
+            file.check_apart_from(there.place)  # The link would replace what it leads to.
         are_near = isinstance(source.tree, ApiTree) and isinstance(there.place.tree, ApiTree)
         if are_near and rules.is_plain:  # Nothing need leave the controller.
             source.copy_to(there.place, top.entry())
