@@ -49,7 +49,10 @@ static const char *path_of(fuse_ino_t id) {
 }
 
 static char *join(char path[PATH_MAX], fuse_ino_t folder, const char *name) {
-    snprintf(path, PATH_MAX, "%s/%s", path_of(folder), name);
+    if (strlen(path_of(folder)) + strlen(name) + 2 > PATH_MAX) {
+        abort();
+    }
+    stpcpy(stpcpy(stpcpy(path, path_of(folder)), "/"), name);
     return path;
 }
 
@@ -72,11 +75,15 @@ static fuse_ino_t id_of(ino_t inode, const char *path) {
     return (fuse_ino_t)node;
 }
 
-static int describe(fuse_ino_t folder, const char *name, struct fuse_entry_param *entry) {
+// `opened` is the folder, if that is open.
+static int describe(fuse_ino_t folder, DIR *opened, const char *name,
+                    struct fuse_entry_param *entry) {
     char path[PATH_MAX];
     *entry =
         (struct fuse_entry_param){.attr_timeout = CACHE_SECONDS, .entry_timeout = CACHE_SECONDS};
-    if (fstatat(root, join(path, folder, name), &entry->attr, AT_SYMLINK_NOFOLLOW)) {
+    join(path, folder, name);
+    if (fstatat(opened ? dirfd(opened) : root, opened ? name : path, &entry->attr,
+                AT_SYMLINK_NOFOLLOW)) {
         return errno;
     }
     entry->ino = id_of(entry->attr.st_ino, path);
@@ -100,7 +107,7 @@ static void on_init(void *data, struct fuse_conn_info *connection) {
 static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name) {
     delay();
     struct fuse_entry_param entry;
-    int error = describe(folder, name, &entry);
+    int error = describe(folder, NULL, name, &entry);
     if (error) {
         fuse_reply_err(request, error);
     } else {
@@ -151,7 +158,7 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t
     for (struct dirent *found; reply && (found = readdir(folder));) {
         struct fuse_entry_param entry = {.attr = {.st_ino = found->d_ino, .st_mode = S_IFDIR}};
         int is_dots = !strcmp(found->d_name, ".") || !strcmp(found->d_name, "..");
-        if (!is_dots && describe(id, found->d_name, &entry)) {
+        if (!is_dots && describe(id, folder, found->d_name, &entry)) {
             continue;
         }
         size_t needed = fuse_add_direntry_plus(request, reply + used, size - used, found->d_name,

@@ -3,12 +3,8 @@ import shlex
 from subprocess import CompletedProcess
 
 import pytest
-import typer
 
-from aliquot.cli.fs import app
-from aliquot.model.errors import InvalidInput
-
-COMMAND = typer.main.get_command(app)
+from aliquot.cli.files import commands
 
 
 @pytest.fixture
@@ -19,14 +15,10 @@ def fs(capfdbinary, monkeypatch, tmp_path):
 
     def run(line, code=None):
         capfdbinary.readouterr()
-        try:
-            COMMAND(shlex.split(line), "aliquot fs")
-        except SystemExit as end:
-            status, refusal = end.code, ""
-        except InvalidInput as error:
-            status, refusal = 2, error.message
+        name, *words = shlex.split(line)
+        status = commands.run(name, words)
         out, err = map(os.fsdecode, capfdbinary.readouterr())
-        assert code in (None, status), err + refusal
-        return CompletedProcess(line, status, out, err + refusal)
+        assert code in (None, status), err
+        return CompletedProcess(line, status, out, err)
 
     return run

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.cli.fs import sorting
-from aliquot.cli.fs.modes import ModeChange
-from aliquot.cli.fs.sizes import in_units
+from aliquot.cli.files import sorting
+from aliquot.cli.files.modes import ModeChange
+from aliquot.cli.files.sizes import in_units
 from aliquot.model.errors import InvalidInput
 from aliquot.storage.ownership import remove_tree
 

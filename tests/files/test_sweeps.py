@@ -3,14 +3,16 @@
 import os
 import resource
 import stat
+import subprocess
+import sys
 import threading
 from itertools import islice
 from pathlib import Path
 
 import pytest
 
-from aliquot.cli.fs import removing
-from aliquot.storage import sweep
+from aliquot.cli.files import removing
+from aliquot.storage import posix_folder, sweep
 from aliquot.storage.items import Item
 from aliquot.storage.posix import PosixTree
 from aliquot.storage.posix_folder import PosixFolder, item_at
@@ -33,8 +35,15 @@ def make(*paths):
         path.touch(0o600)
 
 
+@pytest.fixture(params=["native", "python"])
+def calls(request, monkeypatch):
+    assert posix_folder.BATCHES, "The library is not built. Run `make install`."
+    if request.param == "python":
+        monkeypatch.setattr(posix_folder, "BATCHES", None)
+
+
 @pytest.fixture
-def outside(fs, tmp_path):
+def outside(fs, calls, tmp_path):
     """It is checked that nothing there changes."""
 
     def state():
@@ -84,6 +93,42 @@ def test_nor_is_one_that_is_swapped_in_after_the_listing(
     monkeypatch.setattr(PosixFolder, "items", items)
     fs(line)
     assert os.path.lexists("moved")
+
+
+def test_names_and_statuses_are_those_that_python_reads(calls, tmp_path):
+    names = ["n" * length for length in range(1, 256)] + [os.fsdecode(b"\xff\n"), "данные"]
+    make(*(tmp_path / name for name in names))
+    os.utime(tmp_path / "n", ns=(-1, 1234567891234567891))
+    os.utime(tmp_path / "nn", (0, 1e10))  # In nanoseconds, that is beyond 64 bits.
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("n")
+
+    def facts(status):
+        return [getattr(status, field) for field in dir(status) if field.startswith("st_")]
+
+    class Looking(Visitor):
+        needs_statuses = True
+
+        def visit(self, item, give):
+            if item.parent:
+                give((item.name, (item.format, facts(item.status()))))
+            return True
+
+    found = {path.name: path.lstat() for path in tmp_path.iterdir()}
+    expected = {name: (stat.S_IFMT(each.st_mode), facts(each)) for name, each in found.items()}
+    assert dict(results_of(item_at(str(tmp_path)), Looking())) == expected
+
+
+def test_plain_paths_load_no_slow_library_and_a_closed_pipe_ends_quietly(tmp_path):
+    make(*(tmp_path / f"{number:0200}" for number in range(1000)))
+    script = "from aliquot.cli.start import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", script, "fs", "find", tmp_path]
+    with (tmp_path / "log").open("w+") as log:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+            process.stdout.readline()
+        log.seek(0)
+        loaded = {line.split("|")[2].strip() for line in log}
+    assert (process.returncode, loaded & {"typer", "pydantic", "fsspec"}) == (141, set())
 
 
 def test_the_root_folder_is_never_removed(fs, tmp_path, monkeypatch):
@@ -147,7 +192,7 @@ def test_a_huge_folder_is_read_only_as_fast_as_results_are_taken(monkeypatch):
     folder = Endless()
     results = results_of(Item(folder, "top", stat.S_IFDIR, "top"), Naming())
     for taken, _ in enumerate(islice(results, 100_000)):
-        assert folder.read < taken + 6000
+        assert folder.read < taken + 20_000
     results.close()
 
 

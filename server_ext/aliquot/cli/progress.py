@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from aliquot.cli.terminal import say
-
 _QUIET = 2
 _LINE_INTERVAL = 10
 _FRAME = 0.1
@@ -40,6 +38,7 @@ def metered(title: str, total: int) -> Iterator[Meter]:
 
 
 def _tell(title: str, meter: Meter) -> None:
+    from aliquot.cli.terminal import say
     from aliquot.model.quantities import format_size
 
     pause = _QUIET

@@ -42,6 +42,9 @@ class Folder(ABC):
     @abstractmethod
     def status(self, name: str) -> Status: ...
 
+    def preload(self, items: list["Item"]) -> None:  # noqa: B027 (a store lists with statuses)
+        """Give them their statuses, for as long as those come without a wait."""
+
     @abstractmethod
     def entry(self, item: "Item") -> Entry: ...
 
@@ -52,6 +55,10 @@ class Folder(ABC):
     @abstractmethod
     def set_mode(self, item: "Item", mode: int) -> None: ...
 
+    def set_modes(self, items: list["Item"], modes: list[int]) -> int:
+        """Of as many of the first as it can do at once. It returns how many, and never fails."""
+        return 0
+
     @abstractmethod
     def set_owner(self, item: "Item", uid: int, gid: int) -> None:
         """-1 leaves one as it is."""
@@ -61,11 +68,11 @@ class Item:
     """A name in a folder. That stays open for as long as this is kept."""
 
     __slots__ = (
-        "_status",
         "depth",
         "folder",
         "format",
         "has_failed",
+        "known_status",
         "name",
         "parent",
         "path",
@@ -82,7 +89,7 @@ class Item:
         status: Status | None = None,
     ) -> None:
         self.folder, self.name, self.format, self.path = folder, name, format, path
-        self.parent, self._status = parent, status
+        self.parent, self.known_status = parent, status
         self.depth: int = parent.depth + 1 if parent else 0
         self.has_failed = False
         """It, or anything below it."""
@@ -116,9 +123,9 @@ class Item:
 
     def status(self) -> Status:
         """As it was when first asked."""
-        if self._status is None:
-            self._status = self.folder.status(self.name)
-        return self._status
+        if self.known_status is None:
+            self.known_status = self.folder.status(self.name)
+        return self.known_status
 
     def posix_status(self, wanted: str) -> os.stat_result:
         if isinstance(status := self.status(), StoredStatus):

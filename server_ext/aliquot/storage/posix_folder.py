@@ -8,12 +8,17 @@ from itertools import islice
 
 from aliquot.storage.entries import Entry, Kind
 from aliquot.storage.items import Folder, Item
+from aliquot.storage.native import batches
+
+BATCHES = batches.load()
 
 PLAIN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 """For opening whatever has a name, unless that is a link."""
 
 _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
 _AT_A_TIME = 1000
+_TYPE_SHIFT = 12
+"""From the type that a listing tells, if it does, to a format."""
 _HELD = 32
 """So many levels stay open, and below them one in so many: a process has only so many files."""
 
@@ -59,13 +64,18 @@ class PosixFolder(Folder):
 
     def items(self, parent: Item) -> Iterator[list[Item]]:
         here, prefix = self.opened(), parent.prefix
-        with os.scandir(here.number) as found:
-            while some := list(islice(found, _AT_A_TIME)):
-                yield [
-                    Item(self, each.name, format, prefix + each.name, parent)
-                    for each in some
-                    if (format := _format(each))
-                ]
+        assert here.number is not None
+        for names, types in (BATCHES.names if BATCHES else _names_in)(here.number):
+            yield [
+                Item(self, name, known, prefix + name, parent)
+                for name, told in zip(names, types, strict=True)
+                if (known := told << _TYPE_SHIFT or self._format_of(name))
+            ]
+
+    def _format_of(self, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return stat.S_IFMT(self.status(name).st_mode)
+        return 0
 
     def enter(self, name: str) -> Folder:
         if (depth := self._depth + 1) > _HELD and depth % _HELD:
@@ -75,6 +85,14 @@ class PosixFolder(Folder):
     def status(self, name: str) -> os.stat_result:
         here = self.opened()
         return os.lstat(name, dir_fd=here.number)
+
+    def preload(self, items: list[Item]) -> None:
+        """A listing usually leaves them in the kernel's cache, on NFS too."""
+        here = self.opened()
+        if BATCHES and here.number is not None:
+            found = BATCHES.statuses(here.number, [item.name for item in items])
+            for item, status in zip(items, found, strict=False):
+                item.known_status = status
 
     def entry(self, item: Item) -> Entry:
         found, here = item.posix_status("status"), self.opened()
@@ -94,6 +112,12 @@ class PosixFolder(Folder):
             with opened(item) as file:
                 os.fchmod(file, mode)
 
+    def set_modes(self, items: list[Item], modes: list[int]) -> int:
+        here = self.opened()
+        if not BATCHES or here.number is None:
+            return 0
+        return BATCHES.set_modes(here.number, [item.name for item in items], modes)
+
     def set_owner(self, item: Item, uid: int, gid: int) -> None:
         here = self.opened()
         os.chown(item.name, uid, gid, dir_fd=here.number, follow_symlinks=False)
@@ -110,14 +134,8 @@ def opened(item: Item) -> Iterator[int]:
         os.close(file)
 
 
-def _format(found: "os.DirEntry[str]") -> int:
-    """0 if it is gone. Most file systems tell it with the name."""
-    if found.is_file(follow_symlinks=False):
-        return stat.S_IFREG
-    if found.is_dir(follow_symlinks=False):
-        return stat.S_IFDIR
-    if found.is_symlink():
-        return stat.S_IFLNK
-    with suppress(FileNotFoundError):
-        return stat.S_IFMT(found.stat(follow_symlinks=False).st_mode)
-    return 0
+def _names_in(folder: int) -> Iterator[tuple[list[str], bytes]]:
+    with os.scandir(folder) as found:
+        while some := list(islice(found, _AT_A_TIME)):
+            formats = (stat.S_IFREG * each.is_file(follow_symlinks=False) for each in some)
+            yield [each.name for each in some], bytes(each >> _TYPE_SHIFT for each in formats)

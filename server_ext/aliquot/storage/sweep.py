@@ -8,8 +8,7 @@ import errno
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from aliquot.storage.items import Item, NotKept
 
@@ -20,12 +19,13 @@ THREADS = 16
 
 _MOST_RESULTS = 8192
 _TICK = 0.01
+_ENOUGH = 500
+"""Names to read at a time, at least."""
 _BUSY = 0.8
 """Of one core. Python runs on one at a time, so beyond this more threads only get in the way."""
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     path: str
     error: OSError
 
@@ -42,6 +42,13 @@ class Visitor(Generic[T]):
     """How many items a thread takes at once."""
     least_threads = 1
     """More, if most of its work is not Python's."""
+    needs_statuses = False
+    only_looks = False
+    """Then what it has the facts about is not worth sharing among threads."""
+
+    def skim(self, items: list[Item]) -> list[Item]:
+        """It may deal with some together. They are of one folder. It returns those to visit."""
+        return items
 
     def visit(self, item: Item, give: Callable[[T], None]) -> bool:
         """Whether to go into it, if it is a folder. What it gives comes before all from there."""
@@ -101,7 +108,7 @@ class Sweep(Generic[T]):
                         self._has_work.notify_all()
                 if (now := time.monotonic()) - began >= _TICK:
                     if is_behind and time.process_time() - used < _BUSY * (now - began):
-                        self._grow(2 * len(self._threads))
+                        self._grow(4 * len(self._threads))
                     began, used = now, time.process_time()
                 yield results
         finally:
@@ -177,7 +184,7 @@ class Sweep(Generic[T]):
     def _visit(self, here: _Open, items: list[Item], results: list[T | Failure]) -> list[_Job]:
         jobs: list[_Job] = []
         visit, give = self._visitor.visit, results.append
-        for item in items:
+        for item in self._skimmed(here, items):
             if self._is_over:
                 break
             try:
@@ -189,25 +196,40 @@ class Sweep(Generic[T]):
                 jobs.append((_Open(item, here), None))
         return jobs
 
+    def _skimmed(self, here: _Open, items: list[Item]) -> list[Item]:
+        try:
+            return self._visitor.skim(items) if here.item else items
+        except OSError:
+            return items  # Each visit will say what is wrong.
+
     def _read(self, here: _Open, results: list[T | Failure]) -> list[_Job]:
-        folder, grain = here.item, self._visitor.grain
+        folder, visitor, items = here.item, self._visitor, list[Item]()
         assert folder
         try:
             here.unread = here.unread or folder.folder.enter(folder.name).items(folder)
-            items = next(here.unread, None)
+            for some in here.unread:
+                if visitor.needs_statuses and some:
+                    some[0].folder.preload(some)
+                items += some
+                if len(items) >= _ENOUGH:
+                    break
+            else:
+                here.unread = None
         except OSError as error:
-            items = None
+            here.unread = None
             try:
-                self._visitor.cannot_read(folder, error)
+                visitor.cannot_read(folder, error)
             except OSError as refusal:
                 results.append(_failure(folder, refusal))
-        if items is None:
-            here.unread = None
-            return []
+        grain = visitor.grain
+        if visitor.only_looks and items and (items[-1].known_status or not visitor.needs_statuses):
+            grain = len(items)
         jobs: list[_Job] = [(here, items[at : at + grain]) for at in range(0, len(items), grain)]
-        # Reading on comes first only while other threads would run out of work.
-        is_short = len(self._jobs) < len(self._threads) - 1
-        return [*jobs, (here, None)] if is_short else [(here, None), *jobs]
+        if here.unread:
+            # Reading on comes first only while other threads would run out of work.
+            is_short = len(self._jobs) < len(self._threads) - 1
+            jobs.insert(len(jobs) if is_short else 0, (here, None))
+        return jobs
 
 
 def _failure(item: Item, error: OSError) -> Failure:

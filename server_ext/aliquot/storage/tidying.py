@@ -17,6 +17,7 @@ _DRAFT_LIFE = 86400
 class Tidying(Walk):
     def __init__(self, ownership: Ownership | None) -> None:
         self._ownership = ownership
+        self.only_looks = ownership is None
 
     def visit(self, item: Item, give: Callable[[Entry], None]) -> bool:
         is_listed = super().visit(item, give)

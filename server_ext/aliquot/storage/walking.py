@@ -15,6 +15,8 @@ def is_gone(folder: Item, error: OSError) -> bool:
 class Walk(Visitor[Entry]):
     """Without drafts. What is being written may lose a file or a folder meanwhile."""
 
+    needs_statuses = only_looks = True
+
     def visit(self, item: Item, give: Callable[[Entry], None]) -> bool:
         if not item.parent:
             return True

@@ -7,10 +7,10 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
-from aliquot.cli.fs.copier import Copier, Rules, Shared
-from aliquot.cli.fs.modes import current_umask
-from aliquot.cli.fs.operands import VFOLDER, Operand, operands_of
-from aliquot.cli.fs.running import Run, Work
+from aliquot.cli.files.copier import Copier, Rules, Shared
+from aliquot.cli.files.modes import current_umask
+from aliquot.cli.files.operands import VFOLDER, Operand, operands_of
+from aliquot.cli.files.running import Run, Work
 from aliquot.cli.progress import metered
 from aliquot.client.vfolders.places import Place
 from aliquot.client.vfolders.tree import ApiTree
@@ -34,17 +34,16 @@ class _Target:
 
 
 def copy_each(
-    paths: list[str], to: str, is_into: bool, is_onto: bool, rules: Rules, threads: int | None
-) -> None:
-    if not paths:
+    paths: list[str], is_into: bool, is_onto: bool, rules: Rules, threads: int | None
+) -> int:
+    if len(paths) < 2:
         raise InvalidInput(f"Give a target too, as in `aliquot fs cp FILE {VFOLDER}data/`.")
-    if is_onto and len(paths) > 1:
-        raise InvalidInput("-T takes one source.")
-    *sources, last = operands = operands_of([*paths, to])
+    *sources, last = operands = operands_of(paths)
     threads = threads or min(each.threads for each in operands)
     with Run(threads, counts=False) as run, run.trying(last.text):
         target = _target(last, is_into or len(sources) > 1, is_onto, sources[0], rules)
         _copy(run, _without_clashes(run, sources, target), target, rules)
+    return run.code
 
 
 def _target(

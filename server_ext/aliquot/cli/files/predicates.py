@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from aliquot.cli.fs.modes import ModeChange
-from aliquot.cli.fs.operands import fact_of
-from aliquot.cli.fs.owners import gid_of, uid_of
-from aliquot.cli.fs.patterns import matcher
+from aliquot.cli.files.modes import ModeChange
+from aliquot.cli.files.operands import fact_of
+from aliquot.cli.files.owners import gid_of, uid_of
+from aliquot.cli.files.patterns import matcher
 from aliquot.model.errors import InvalidInput, quoted
 from aliquot.storage.items import Item
 
@@ -113,6 +113,9 @@ def is_empty(item: Item) -> bool:
         return not any(item.folder.enter(item.name).items(item))
     return item.format == stat.S_IFREG and not item.status().st_size
 
+
+BY_NAME = "-name", "-iname", "-path", "-wholename", "-ipath", "-type"
+"""These need no more than a listing tells."""
 
 WITH_A_WORD: dict[str, Callable[[str], Test]] = {
     "-name": _name,

@@ -2,9 +2,9 @@
 
 from itertools import takewhile
 
-from aliquot.cli.fs.expression import PRUNED, Expression, Give
-from aliquot.cli.fs.operands import operands_of
-from aliquot.cli.fs.running import Run
+from aliquot.cli.files.expression import PRUNED, Expression, Give
+from aliquot.cli.files.operands import operands_of
+from aliquot.cli.files.running import Run
 from aliquot.storage.items import Item
 from aliquot.storage.sweep import Visitor
 
@@ -12,6 +12,8 @@ from aliquot.storage.sweep import Visitor
 class _Search(Visitor[str]):
     def __init__(self, expression: Expression, top: Item) -> None:
         self._expression, self._top = expression, top
+        self.needs_statuses = expression.needs_statuses
+        self.only_looks = expression.only_looks
         self._least, self._most = expression.depths["-mindepth"], expression.depths["-maxdepth"]
 
     def visit(self, item: Item, give: Give) -> bool:
@@ -28,7 +30,7 @@ class _Search(Visitor[str]):
             self._expression.apply(folder, give)
 
 
-def find_all(words: list[str], threads: int | None) -> None:
+def find_all(words: list[str], threads: int | None) -> int:
     words = words[1:] if words[:1] == ["-P"] else words  # That is the only way here.
     paths = list(takewhile(lambda word: not (word.startswith("-") or word in ("(", "!")), words))
     with Run(threads) as run:
@@ -37,3 +39,4 @@ def find_all(words: list[str], threads: int | None) -> None:
             with run.trying(operand.text):
                 top = operand.item(to_change=expression.deletes)
                 run.sweep(operand, top, _Search(expression, top))
+    return run.code

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from aliquot.cli.fs.predicates import WITH_A_WORD, Test, is_empty
+from aliquot.cli.files.predicates import BY_NAME, WITH_A_WORD, Test, is_empty
 from aliquot.model.errors import InvalidInput, quoted
 from aliquot.storage.items import Item
 
@@ -43,6 +43,8 @@ class Expression:
         term = self._alternatives() if words else None
         if self._left:
             raise InvalidInput("The expression has a `)` that closes nothing.")
+        self.needs_statuses = bool(self._used & {*WITH_A_WORD, "-empty"} - {*BY_NAME})
+        self.only_looks = self._used.isdisjoint(("-delete", "-empty"))
         self.deletes = "-delete" in self._used
         self.is_bottom_up = self.deletes or "-depth" in self._used
         self.stays_on_device = not self._used.isdisjoint(("-xdev", "-mount"))

@@ -8,11 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
-import typer
-
-from aliquot.cli.fs.operands import Operand
+from aliquot.cli.files.operands import Operand
 from aliquot.cli.progress import Tally
-from aliquot.cli.terminal import inert, say
 from aliquot.storage.items import Item
 from aliquot.storage.sweep import Failure, Sweep, Visitor, is_about_store
 
@@ -24,11 +21,15 @@ _OPEN_FILES = 10240
 
 
 def escaped(name: str) -> str:
-    return name if name.isprintable() else inert(name).replace("\n", "\\n")
+    if name.isprintable():
+        return name
+    from aliquot.cli.terminal import inert
+
+    return inert(name).replace("\n", "\\n")
 
 
 class Run:
-    """It goes on after a failure, and its `with` block then ends the command with `code`."""
+    """It goes on after a failure, which then shows in `code`."""
 
     def __init__(
         self, threads: int | None, *, is_silent: bool = False, counts: bool = True
@@ -50,19 +51,21 @@ class Run:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
         return self
 
-    def __exit__(self, kind: object, *_exception: object) -> None:
+    def __exit__(self, *_exception: object) -> None:
         self._tally.erase()
-        if self.code and kind is None:
-            raise typer.Exit(self.code)
 
     def write(self, lines: Iterable[str]) -> None:
         if text := "".join(lines):
             with self._turn:
                 self._tally.erase()
-                sys.stdout.buffer.write(os.fsencode(text))
+                left = memoryview(os.fsencode(text))
+                while left:  # With PYTHONUNBUFFERED, a write may take only a part.
+                    left = left[sys.stdout.buffer.write(left) :]
                 sys.stdout.buffer.flush()
 
     def fail(self, path: str, error: OSError, code: int = 1) -> None:
+        from aliquot.cli.terminal import say
+
         text = error.strerror or str(error)
         is_whole = error.filename is None and text.endswith((".", "?"))  # As the controller's are.
         with self._turn:
@@ -93,8 +96,11 @@ class Run:
         before = self._tally.count
         with closing(sweep.batches()) as batches, self._stopping():
             for batch in batches:
-                deliver([each for each in batch if not isinstance(each, Failure)])
-                for failure in (each for each in batch if isinstance(each, Failure)):
+                failures = [each for each in batch if type(each) is Failure]
+                deliver(
+                    [each for each in batch if type(each) is not Failure] if failures else batch
+                )
+                for failure in failures:
                     self.fail(failure.path, failure.error)
                     if is_about_store(failure.error):
                         return

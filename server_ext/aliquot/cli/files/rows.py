@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from aliquot.cli.fs.owners import group_name, user_name
-from aliquot.cli.fs.sizes import in_units
+from aliquot.cli.files.owners import group_name, user_name
+from aliquot.cli.files.sizes import in_units
 from aliquot.storage.items import Item, StoredStatus
 
 Row = tuple[str, ...]

@@ -1,16 +1,17 @@
 """`du`."""
 
 import os
+import stat
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from aliquot.cli.fs.operands import Operand, operands_of
-from aliquot.cli.fs.patterns import matcher
-from aliquot.cli.fs.running import Run
-from aliquot.cli.fs.sizes import in_units
+from aliquot.cli.files.operands import Operand, operands_of
+from aliquot.cli.files.patterns import matcher
+from aliquot.cli.files.running import Run
+from aliquot.cli.files.sizes import in_units
 from aliquot.storage.items import Item, StoredStatus
 from aliquot.storage.sweep import Visitor
 
@@ -39,17 +40,17 @@ class _Seen:
     """Files that may be met twice. A backup has millions of hard links, so they go to disk."""
 
     def __init__(self, operands: Iterable[Operand]) -> None:
-        self._named = set()
+        self.named = set()
         for operand in operands:
             with suppress(OSError):
                 found = operand.item().posix_status("inodes")
-                self._named.add((found.st_dev, found.st_ino))
+                self.named.add((found.st_dev, found.st_ino))
         self._table: Any = None
         self._turn = threading.Lock()
 
     def is_new(self, item: Item, found: os.stat_result) -> bool:
         is_linked = found.st_nlink > 1 and not item.is_folder
-        if not (is_linked or (self._named and (found.st_dev, found.st_ino) in self._named)):
+        if not (is_linked or (self.named and (found.st_dev, found.st_ino) in self.named)):
             return True
         with self._turn:
             if self._table is None:
@@ -70,6 +71,8 @@ class _Seen:
 class _Measure(Visitor[str]):
     """A folder's state is its total so far."""
 
+    needs_statuses = only_looks = True
+
     def __init__(self, counting: Counting, showing: Showing, seen: _Seen, run: Run) -> None:
         self.total = 0
         self._counting, self._showing, self._seen, self._run = counting, showing, seen, run
@@ -77,7 +80,33 @@ class _Measure(Visitor[str]):
         self._excluded = [
             matcher(start + each) for each in counting.excluded for start in ("", "*/")
         ]
+        self._is_simple = not (
+            showing.has_files
+            or seen.named
+            or counting.excluded
+            or counting.counts_inodes
+            or counting.stays_on_device
+        )
         self._turn = threading.Lock()
+
+    def skim(self, items: list[Item]) -> list[Item]:
+        """Most are plain files, which need only be added up."""
+        if not (self._is_simple and (folder := items[0].parent)):
+            return items
+        rest, total, is_apparent = [], 0, self._counting.is_apparent
+        for item in items:
+            found = item.known_status
+            if (
+                type(found) is os.stat_result
+                and found.st_nlink == 1
+                and item.format == stat.S_IFREG
+            ):
+                total += found.st_size if is_apparent else found.st_blocks * _BLOCK
+            else:
+                rest.append(item)
+        with self._turn:
+            folder.state += total
+        return rest
 
     def visit(self, item: Item, give: Callable[[str], None]) -> bool:
         counting = self._counting
@@ -112,9 +141,7 @@ class _Measure(Visitor[str]):
         return f"{in_units(size, self._showing.unit)}\t{self._run.shown(path)}{self._showing.end}"
 
 
-def measure_all(
-    paths: list[str], counting: Counting, showing: Showing, threads: int | None
-) -> None:
+def measure_all(paths: list[str], counting: Counting, showing: Showing, threads: int | None) -> int:
     operands = operands_of(paths)
     # One operand may lie in another.
     with Run(threads) as run, closing(_Seen(operands if len(operands) > 1 else ())) as seen:
@@ -124,3 +151,4 @@ def measure_all(
                 run.sweep(operand, operand.item(), measure)
         if showing.has_total:
             run.write([measure.line(measure.total, "total")])
+    return run.code

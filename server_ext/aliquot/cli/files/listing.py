@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from aliquot.cli.fs.operands import Operand, operands_of
-from aliquot.cli.fs.rows import Row, Style, line_of
-from aliquot.cli.fs.running import Run, escaped
-from aliquot.cli.fs.sorting import Keyed, Sorter
+from aliquot.cli.files.operands import Operand, operands_of
+from aliquot.cli.files.rows import Row, Style, line_of
+from aliquot.cli.files.running import Run, escaped
+from aliquot.cli.files.sorting import Keyed, Sorter
 from aliquot.storage.items import Item, StoredStatus
 from aliquot.storage.sweep import Visitor
 
@@ -71,10 +71,15 @@ class _Block:
 
 
 class _Listing(Visitor[Keyed[Line]]):
+    only_looks = True
+
     def __init__(self, choice: Choice, style: Style, shown: Callable[[str], str]) -> None:
         self._choice, self._style, self._shown = choice, style, shown
         self._turn = threading.Lock()
         self.is_top_unread = False
+        self.needs_statuses = (
+            style.is_long or style.is_json or style.marks_all or choice.order != "name"
+        )
 
     def visit(self, item: Item, give: Callable[[Keyed[Line]], None]) -> bool:
         if not item.parent:
@@ -123,7 +128,7 @@ def _is_stored(item: Item) -> bool:
     return isinstance(item.status(), StoredStatus)
 
 
-def list_all(paths: list[str], choice: Choice, style: Style, threads: int | None) -> None:
+def list_all(paths: list[str], choice: Choice, style: Style, threads: int | None) -> int:
     operands = operands_of(paths)
     for category in (locale.LC_COLLATE, locale.LC_TIME):
         with suppress(locale.Error):
@@ -133,6 +138,7 @@ def list_all(paths: list[str], choice: Choice, style: Style, threads: int | None
         texts = _as_json(lines) if style.is_json else _as_text(lines, style, _shown(run, style))
         while some := list(islice(texts, 1000)):
             run.write(some)
+    return run.code
 
 
 def _shown(run: Run, style: Style) -> Callable[[str], str]:

@@ -1,14 +1,15 @@
 """`chmod` and `chown`."""
 
 import errno
+import os
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from aliquot.cli.fs.modes import ModeChange, current_umask
-from aliquot.cli.fs.operands import fact_of, operands_of
-from aliquot.cli.fs.owners import UNCHANGED, group_name, ids_of, user_name
-from aliquot.cli.fs.running import Run
+from aliquot.cli.files.modes import ModeChange, current_umask
+from aliquot.cli.files.operands import fact_of, operands_of
+from aliquot.cli.files.owners import UNCHANGED, group_name, ids_of, user_name
+from aliquot.cli.files.running import Run
 from aliquot.model.errors import InvalidInput
 from aliquot.storage.items import Item
 from aliquot.storage.sweep import Visitor
@@ -34,6 +35,22 @@ class _Modes(Visitor[str]):
         self._umask = current_umask()
         self._tells = rules.names_all or rules.names_changes
         self._fixed = None if self._tells else change.of_any_file
+        self.needs_statuses = self._fixed is None
+
+    def skim(self, items: list[Item]) -> list[Item]:
+        if self._tells or self._minds_umask:
+            return items
+        files, modes, rest = [], [], []
+        for item in items:
+            if item.format == stat.S_IFREG and self._fixed is not None:
+                modes.append(self._fixed)
+            elif item.format == stat.S_IFREG and isinstance(item.known_status, os.stat_result):
+                modes.append(self._change.apply(item.mode(), False, self._umask))
+            else:
+                rest.append(item)
+                continue
+            files.append(item)
+        return rest + files[items[0].folder.set_modes(files, modes) :]
 
     def enters_after_failure(self) -> bool:
         return self._rules.is_recursive
@@ -95,34 +112,35 @@ class _Owners(Visitor[str]):
 
 def change_modes(
     words: list[str], dashed: str, reference: str | None, rules: Rules, threads: int | None
-) -> None:
+) -> int:
     """`dashed` is a mode that was written like an option."""
     if reference is None:
-        text, *paths = [dashed, *words] if dashed else words
+        text, *paths = [dashed, *words] if dashed else words or [""]
         change = ModeChange.parse(text)
     elif dashed:
         raise InvalidInput("Give a mode or --reference, not both.")
     else:
         change, paths = ModeChange.exactly(fact_of(reference, Item.mode)), words
-    _change(paths, _Modes(change, rules, bool(dashed)), True, rules, threads)
+    return _change(paths, _Modes(change, rules, bool(dashed)), True, rules, threads)
 
 
 def change_owners(
     words: list[str], reference: str | None, follows: bool, rules: Rules, threads: int | None
-) -> None:
+) -> int:
     if reference is None:
-        (uid, gid), paths = ids_of(words[0]), words[1:]
+        (uid, gid), paths = ids_of(words[0] if words else ""), words[1:]
     else:
         found = fact_of(reference, lambda item: item.posix_status("owners"))
         uid, gid, paths = found.st_uid, found.st_gid, words
-    _change(paths, _Owners(uid, gid, rules), follows, rules, threads)
+    return _change(paths, _Owners(uid, gid, rules), follows, rules, threads)
 
 
 def _change(
     paths: list[str], visitor: Visitor[str], follows: bool, rules: Rules, threads: int | None
-) -> None:
+) -> int:
     if not paths:
-        raise InvalidInput("Name the files to change too.")
+        raise InvalidInput("Name the files to change.")
     operands = operands_of(paths)
     with Run(threads, is_silent=rules.is_silent) as run:
         run.change(operands, lambda each: (each.item(follow=follows, to_change=True), visitor))
+    return run.code

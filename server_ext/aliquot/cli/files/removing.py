@@ -6,8 +6,8 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from aliquot.cli.fs.operands import Operand, operands_of
-from aliquot.cli.fs.running import Run, Work
+from aliquot.cli.files.operands import Operand, operands_of
+from aliquot.cli.files.running import Run, Work
 from aliquot.storage.items import Item
 from aliquot.storage.removing import Removal
 
@@ -41,10 +41,11 @@ class _Removal(Removal):
         return True
 
 
-def remove_each(paths: list[str], rules: Rules, threads: int | None) -> None:
+def remove_each(paths: list[str], rules: Rules, threads: int | None) -> int:
     operands = operands_of(paths)
     with Run(threads) as run:
         run.change(operands, lambda operand: _plan(operand, rules))
+    return run.code
 
 
 def _plan(operand: Operand, rules: Rules) -> Work | None:

@@ -1,0 +1,1 @@
+"""A small C library that makes many system calls for one call from Python."""
