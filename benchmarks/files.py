@@ -102,16 +102,22 @@ def peak_memory(words, folder):
 
 def memory(folder):
     is_met = True
-    lines = "find set", "du -a set", "ls -lR set", "chmod -R g+w set", "cp -R set copy", "rm -r set"
     for shape, folders in {"in 1,000 folders": 1000, "in one folder": 1}.items():
         fill(folder / "set", folders, MILLION // folders)
         print(f"A million files {shape}")
-        for line in lines:
+        copying = ["cp -R set copy"] * (folders == 1)  # It takes minutes, so only the harder case.
+        for line in (
+            "find set",
+            "du -a set",
+            "ls -lR set",
+            "chmod -R g+w set",
+            *copying,
+            "rm -r set",
+        ):
             began = time.perf_counter()
             peak = peak_memory(line.split(), folder)
             print(f"  {line:18} {peak / MIB:4.0f} MiB {time.perf_counter() - began:6.1f} s")
             is_met &= peak < MOST_MEMORY
-        subprocess.run(["rm", "-r", folder / "copy"], check=True)
     return is_met
 
 

@@ -111,10 +111,14 @@ class PosixTree(Tree):
         """It begins in the nearest folder that exists, so that a failed one leaves no trace."""
         nearest = parent_of(path)
         with _about(path):
-            while nearest and not self.find(nearest):
-                nearest = parent_of(nearest)
-            with self._folder(nearest) as folder:
-                return _PosixDraft(self, path, like, exclusive, folder)
+            while True:
+                try:
+                    with self._folder(nearest) as folder:
+                        return _PosixDraft(self, path, like, exclusive, folder)
+                except FileNotFoundError:
+                    if not nearest:
+                        raise
+                    nearest = parent_of(nearest)
 
     def put(self, path: str, file: Path, like: Entry | None = None) -> Entry:
         with _about(path), _closing(os.open(file, os.O_RDONLY)) as opened:
@@ -230,6 +234,8 @@ class PosixTree(Tree):
     def _enter(self, folder: int, name: str, path: str, make: bool) -> int:
         is_new = False
         if make:
+            with suppress(OSError):  # It is usually there, and on a NAS `mkdir` is never cached.
+                return os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=folder)
                 is_new = True

@@ -41,6 +41,16 @@ class Shared:
     umask: int
 
 
+@dataclass
+class _Made:
+    """The state of a folder: its copy."""
+
+    path: str
+    is_new: bool
+    mode: int | None = None
+    """That it is to have in the end."""
+
+
 class Copier(Copying):
     def __init__(self, source: Place, target: Place, target_text: str, shared: Shared) -> None:
         places = source.tree, source.path, target.to_write(), target.path
@@ -57,10 +67,14 @@ class Copier(Copying):
         if entry.kind is Kind.OTHER:
             raise OSError(errno.EINVAL, "It is not a plain file, so it is left out")
         try:
-            before = self.target.find(there) if self._is_here or not self._rules.is_plain else None
+            may_matter = self._is_here or not self._rules.is_plain
+            is_in_new = item.parent and item.parent.state.is_new
+            before = self.target.find(there) if may_matter and not is_in_new else None
             if before and self._keeps(before, entry):
                 return
             super().copy(item, entry, give)
+            if item.is_folder:
+                item.state = _Made(there, is_new=not before)
             if self._is_here:
                 self._finish(item, there, before)
         except OSError as error:
@@ -71,8 +85,8 @@ class Copier(Copying):
             give(f"{item.path!r} -> {shown!r}\n")
 
     def leave(self, folder: Item, give: Callable[[str], None]) -> None:
-        if folder.state:
-            self._give(folder, *folder.state)
+        if folder.state.mode is not None:
+            self._give(folder, folder.state.path, folder.state.mode)
 
     def _keeps(self, before: Entry, entry: Entry) -> bool:
         if entry.kind is Kind.FOLDER:
@@ -97,7 +111,7 @@ class Copier(Copying):
             copy = self.target.item(there)
             with suppress(PermissionError):
                 copy.folder.set_mode(copy, mode | stat.S_IRWXU)
-            item.state = there, mode
+            item.state.mode = mode
         else:
             self._give(item, there, mode)
 
