@@ -7,7 +7,8 @@ NODE_IS_NEW_ENOUGH := [a, b] = process.versions.node.split("."); process.exitCod
 INSTALLED := .venv/.installed
 INPUTS := pyproject.toml constraints.txt \
 	$(shell find jlab_ext/src jlab_ext/style jlab_ext/*.json server_ext/jupyter -type f) \
-	$(wildcard server_ext/aliquot/gpucap/src/* server_ext/aliquot/gpucap/build.py)
+	$(wildcard server_ext/aliquot/gpucap/src/* server_ext/aliquot/gpucap/build.py) \
+	$(addprefix server_ext/aliquot/storage/native/,batches.c build.py)
 TESTBED_PACKAGES := aardvark-dns busybox-static docker-registry docker.io iproute2 iptables mmdebstrap \
 	netavark openssh-client openssh-server podman postgresql runc runsc tini
 # Tests spend much of their time waiting for processes, so three keep two cores busy.
@@ -27,7 +28,7 @@ run: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# Installing builds the front end and gpucap, so a change to either installs again.
+# Installing builds the front end and the C libraries, so a change to those installs again.
 $(INSTALLED): $(INPUTS) | node-check
 	[ -x $(BIN)/pip ] || $(PYTHON) -m venv .venv
 	$(PIP_INSTALL) $(BUILD_TOOLS)
@@ -119,4 +120,4 @@ screenshots: $(INSTALLED)
 	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or a_warm_up or names_its_task or links_to_its_run"
 
 clean:
-	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib
+	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib server_ext/aliquot/storage/native/lib

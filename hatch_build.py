@@ -1,4 +1,4 @@
-"""Compiles gpucap into the wheel."""
+"""Compiles the C libraries into the wheel."""
 
 import runpy
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class CompileGpucap(BuildHookInterface):
+class CompileLibraries(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        script = Path(self.root, "server_ext/aliquot/gpucap/build.py")
-        runpy.run_path(str(script), run_name="__main__")
+        for folder in ("gpucap", "storage/native"):
+            script = Path(self.root, "server_ext/aliquot", folder, "build.py")
+            runpy.run_path(str(script), run_name="__main__")

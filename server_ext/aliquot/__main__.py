@@ -1,3 +1,3 @@
-from aliquot.cli.main import main
+from aliquot.cli.start import main
 
 main()

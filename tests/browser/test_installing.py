@@ -79,7 +79,8 @@ def test_a_plain_install_has_the_sidebar_kernels_the_command_and_the_cap(
         str(site.bin.parent)
     )
     site.cli("shutdown")
-    assert len(list(site.bin.parent.glob("lib/*/site-packages/aliquot/gpucap/lib/*/*.so"))) == 2
+    for libraries in ("gpucap/lib/*/*.so", "storage/native/lib/*/*.so.1"):
+        assert len(list(site.bin.parent.glob(f"lib/*/site-packages/aliquot/{libraries}"))) == 2
     site.with_driver(Driver(built_driver, site.folder / "driver"))
     assert "gpu_memory: enforced by gpucap" in " ".join(site.cli("doctor").stdout.split())
 
