@@ -12,7 +12,8 @@ PIECE = 4 << 20
 def opener(place):
     """By a path below the dataset. s3fs is made where it is used, since it cannot be forked."""
     if not place.startswith("s3://"):
-        return lambda name: open(f"{os.path.expandvars(place)}/{name}", "rb", buffering=0)
+        folder = os.path.expandvars(place)
+        return lambda name: open(f"{folder}/{name}", "rb", buffering=0)
     import s3fs
 
     fs = s3fs.S3FileSystem(**json.loads(os.environ["STORE"]))

@@ -17,6 +17,8 @@ from aliquot.cli.files.modes import ModeChange
 from aliquot.cli.files.sizes import in_units
 from aliquot.model.errors import InvalidInput
 from aliquot.storage.ownership import remove_tree
+from aliquot.storage.posix import PosixTree
+from aliquot.storage.tree import Entry, Kind
 
 NOW = int(time.time())
 DAY = 86400
@@ -358,3 +360,31 @@ def test_what_is_not_supported_is_refused_before_anything_is_done(fs, tree, line
     before = state_of(tree, True)
     assert cause in fs(line, 2).stderr
     assert state_of(tree, True) == before
+
+
+def test_cp_never_puts_a_link_in_place_of_what_it_leads_to(fs, tree):
+    Path("split").mkdir()
+    Path("split/kept").symlink_to("../outside/kept")
+    assert "cannot replace what it leads to" in fs("cp -a split/. outside", 1).stderr
+    assert "leads nowhere" in fs("cp t/a.txt t/broken", 1).stderr
+    assert (Path("outside/kept").read_bytes(), Path("t/nowhere").exists()) == (b"xxx", False)
+
+
+def test_cp_leaves_a_file_that_it_writes_over_with_its_owner_and_mode(fs, tree):
+    if IS_ROOT:
+        os.chown("old/a.txt", 1234, 1234)
+    os.chmod("old/a.txt", 0o2750)
+    before = os.stat("old/a.txt")
+    fs("cp t/B.TXT old/a.txt", 0)
+    after = os.stat("old/a.txt")
+    assert (after.st_uid, after.st_mode, after.st_size) == (before.st_uid, before.st_mode, 513)
+
+
+def test_a_private_file_is_private_while_it_is_copied(tmp_path):
+    with PosixTree(tmp_path).draft("x", Entry("x", Kind.FILE, mode=0o600)):
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0o600]
+
+
+def test_find_takes_a_generated_list_of_names(fs, tree):
+    names = " -o ".join(f"-name {number}" for number in (*range(3000), "run"))
+    assert fs(f"find t {names}", 0).stdout == "t/run\n"

@@ -1,15 +1,18 @@
 """Copying and measuring, between any two trees."""
 
 import errno
+import os
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from aliquot.storage.items import Item
 from aliquot.storage.parallel import in_parallel
+from aliquot.storage.posix import PosixTree
 from aliquot.storage.sweep import Visitor, results_of
-from aliquot.storage.tree import DRAFT_PREFIX, Entry, Kind, Tree, join, relative_to
+from aliquot.storage.tree import DRAFT_PREFIX, Entry, Kind, Tree, failure, join, relative_to
 from aliquot.storage.walking import is_gone
 
 Progress = Callable[[int], object]
@@ -42,7 +45,11 @@ def measure(tree: Tree, top: Entry) -> Amount:
 def copy_file(
     source: Tree, file: Entry, target: Tree, target_path: str, progress: Progress = int
 ) -> Entry:
-    with source.open_known(file) as reader, target.draft(target_path, reader.entry) as draft:
+    """The copy gets the mode that `file` has."""
+    with (
+        source.open_known(file) as reader,
+        target.draft(target_path, replace(reader.entry, mode=file.mode)) as draft,
+    ):
         progress(draft.resumed_at)
         for piece in reader.pieces(draft.resumed_at):
             draft.write(piece)
@@ -90,12 +97,23 @@ class Copying(Visitor[str]):
     def copy(self, item: Item, entry: Entry, give: Callable[[str], None]) -> None:
         there = self.target_of(entry.path)
         if entry.link is not None:
+            if self._leads_to(entry, there):
+                raise failure(errno.EINVAL, entry.path, "A link cannot replace what it leads to")
             self.target.make_link(there, entry.link)
         elif entry.kind is Kind.FILE:
             with self._large if entry.size > _LARGE else nullcontext():
                 copy_file(self.source, entry, self.target, there, self._progress)
         elif entry.kind is Kind.FOLDER:
             self.target.make_folder(there)
+
+    def _leads_to(self, link: Entry, there: str) -> bool:
+        with suppress(OSError):
+            if (file := self.target.stat(there)).kind is not Kind.FILE:
+                return False
+            if isinstance(self.source, PosixTree) and isinstance(self.target, PosixTree):
+                return os.path.samefile(self.source.root / link.path, self.target.root / there)
+            return self.source.resolve(link.path) == file
+        return False
 
 
 def copy_all(

@@ -140,7 +140,7 @@ class PosixTree(Tree):
         if before and before.kind in (Kind.FOLDER, Kind.OTHER):
             raise not_a(Kind.FILE, before)
         modes = (each.mode for each in (like, before) if each and each.kind is Kind.FILE)
-        if (mode := next(filter(None, modes), None)) is not None:
+        if (mode := next((each for each in modes if each is not None), None)) is not None:
             if self._obeys_umask:  # The draft was made under it. Who may read may then run.
                 allowed = os.fstat(file).st_mode
                 mode &= allowed | (allowed & 0o444) >> 2
@@ -294,7 +294,8 @@ class _PosixDraft(Draft):
         self._tree, self._path, self._like, self._exclusive = tree, path, like, exclusive
         self._name = draft_name()
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        self._file = open(os.open(self._name, flags, 0o666, dir_fd=folder), "wb")  # noqa: SIM115
+        mode = 0o666 if like is None or like.mode is None else like.mode & 0o666 | 0o600
+        self._file = open(os.open(self._name, flags, mode, dir_fd=folder), "wb")  # noqa: SIM115
         self._folder: int | None = os.dup(folder)
 
     def write(self, data: bytes) -> None:

@@ -72,10 +72,16 @@ class Copier(Copying):
             before = self.target.find(there) if may_matter and not is_in_new else None
             if before and self._keeps(before, entry):
                 return
+            is_rewrite = before and before.kind is entry.kind is Kind.FILE and self._is_here
+            old = self.target.item(there).status() if is_rewrite else None
+            if before and old and not self._rules.preserves:
+                entry = replace(entry, mode=before.mode)
             super().copy(item, entry, give)
             if item.is_folder:
                 item.state = _Made(there, is_new=not before)
-            if self._is_here:
+            if isinstance(old, os.stat_result) and not self._rules.preserves:
+                self._restore(there, old)
+            elif self._is_here:
                 self._finish(item, there, before)
         except OSError as error:
             if error.filename is not None:
@@ -94,13 +100,28 @@ class Copier(Copying):
         is_newer = before.kind is not Kind.FOLDER and before.modified >= entry.modified
         return self._rules.keeps_existing or (self._rules.keeps_newer and is_newer)
 
+    def _restore(self, there: str, old: os.stat_result) -> None:
+        """A file that is written over stays its owner's, with its mode."""
+        copy = self.target.item(there)
+        mode = self._own(copy, old, stat.S_IMODE(old.st_mode))
+        if copy.mode() != mode:
+            copy.folder.set_mode(copy, mode)
+
+    def _own(self, copy: Item, like: os.stat_result, mode: int) -> int:
+        """Returns the mode that it may then have."""
+        try:
+            copy.folder.set_owner(copy, like.st_uid, like.st_gid)
+        except PermissionError:  # As GNU's: it stays the caller's, and must not run as them.
+            with suppress(PermissionError):
+                copy.folder.set_owner(copy, -1, like.st_gid)
+            mode &= ~(stat.S_ISUID | stat.S_ISGID)
+        return mode
+
     def _finish(self, item: Item, there: str, before: Entry | None) -> None:
         found = item.status()
         has_mode = not isinstance(found, StoredStatus) or found.entry.mode is not None
         if self._rules.preserves and has_mode:
             mode = item.mode()
-        elif before and before.kind is Kind.FILE and before.mode is not None:
-            mode = before.mode
         elif item.is_folder and has_mode and not before:
             inherited = self.target.item(there).mode() & stat.S_ISGID
             mode = item.mode() & 0o1777 & ~self._umask | inherited
@@ -118,12 +139,7 @@ class Copier(Copying):
     def _give(self, item: Item, there: str, mode: int) -> None:
         copy, found = self.target.item(there), item.status()
         if self._rules.preserves and not isinstance(found, StoredStatus):
-            try:
-                copy.folder.set_owner(copy, found.st_uid, found.st_gid)
-            except PermissionError:  # As GNU's: it stays the caller's, and must not run as them.
-                with suppress(PermissionError):
-                    copy.folder.set_owner(copy, -1, found.st_gid)
-                mode &= ~(stat.S_ISUID | stat.S_ISGID)
+            mode = self._own(copy, found, mode)
         if copy.format == stat.S_IFLNK:
             return
         if self._rules.preserves and copy.is_folder:

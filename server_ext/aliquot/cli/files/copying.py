@@ -59,6 +59,8 @@ def _target(
             raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
         place = led_to if is_folder else place
     except FileNotFoundError:
+        if operand.place is None and os.path.islink(operand.text) and _is_plain(first):
+            raise OSError(errno.ENOENT, "It is a link that leads nowhere") from None
         # In a vfolder or a store, folders come to be as they are written to.
         is_folder = has_slash and operand.place is not None
         if operand.place is None and (

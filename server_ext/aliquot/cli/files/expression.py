@@ -35,6 +35,13 @@ def _either(one: Term, other: Term) -> Term:
     return lambda item, give: one(item, give) or other(item, give)
 
 
+def _joined(terms: list[Term], join: Callable[[Term, Term], Term]) -> Term:
+    """By halves, since a generated list can have more terms than Python has room for calls."""
+    if not (half := len(terms) // 2):
+        return terms[0]
+    return join(_joined(terms[:half], join), _joined(terms[half:], join))
+
+
 class Expression:
     def __init__(self, words: list[str], shown: Callable[[str], str]) -> None:
         self.depths = {"-mindepth": 0, "-maxdepth": 1 << 62}
@@ -72,17 +79,17 @@ class Expression:
         return self._left.pop()
 
     def _alternatives(self) -> Term:
-        term = self._sequence()
+        terms = [self._sequence()]
         while self._takes(*_OR):
-            term = _either(term, self._sequence())
-        return term
+            terms.append(self._sequence())
+        return _joined(terms, _either)
 
     def _sequence(self) -> Term:
-        term = self._term()
+        terms = [self._term()]
         while self._left and self._left[-1] not in (*_OR, ")"):
             self._takes("-a", "-and")
-            term = _both(term, self._term())
-        return term
+            terms.append(self._term())
+        return _joined(terms, _both)
 
     def _term(self) -> Term:
         word = self._next("a test is missing")
