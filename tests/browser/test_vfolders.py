@@ -74,7 +74,7 @@ def test_a_warm_up_shows_its_progress_and_can_be_pinned_and_evicted(site, open_l
     line.allow(80 << 20)
     lab.sidebar.get_by_role("button", name="Warm a vfolder…").click()
     lab.answer("Warm")
-    expect(rows).to_contain_text(re.compile(r"Warming · \d+ MiB of 96 MiB · disk"))
+    expect(rows).to_contain_text(re.compile(r"Warming · [1-9]\d* MiB of 96 MiB · disk"))
     assert 0 < int(rows.get_by_role("progressbar").get_attribute("value")) < 96 << 20
     lab.screenshot("cache")
     line.allow(None)
