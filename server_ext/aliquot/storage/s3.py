@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from s3fs import S3FileSystem
 from aliquot.model.files import is_inside
 from aliquot.storage.flat import LINK_SUFFIX, FlatTree
 from aliquot.storage.parallel import in_parallel
+from aliquot.storage.s3_listing import pages_below
 from aliquot.storage.s3_reading import QuickReader
 from aliquot.storage.tree import (
     Entry,
@@ -110,20 +112,20 @@ class S3Tree(FlatTree):
         self._quick.is_allowed = True
 
     def list(self, path: str) -> Iterator[Entry]:
-        found = self._in_folder(path, Delimiter="/")
+        found = self._in_folder(path, self._listed(self._prefix(path), Delimiter="/"))
         return (self._shown(entry) for entry in found if entry.path != path)
 
-    def _in_folder(self, path: str, **more: Any) -> Iterator[Entry]:
+    def _in_folder(self, path: str, found: Iterator[Entry]) -> Iterator[Entry]:
         """Whatever has keys below it is a folder."""
-        found = self._listed(self._prefix(path), **more)
         if first := next(found, None):
             return chain([first], found)
         self._check_folder(path)
         return found
 
     def walk(self, path: str) -> Iterator[Entry]:
+        pages = pages_below(self._prefix(path), partial(self._call, "list_objects_v2", ""))
         seen = {path}
-        for entry in self._in_folder(path):
+        for entry in self._in_folder(path, chain.from_iterable(map(self._entries, pages))):
             missing, above = [], entry.path if entry.kind is Kind.FOLDER else parent_of(entry.path)
             while above not in seen:
                 missing.append(above)
