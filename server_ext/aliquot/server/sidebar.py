@@ -1,7 +1,6 @@
 """The sidebar's private routes that need this Jupyter server's own files."""
 
 import asyncio
-import shlex
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
@@ -13,13 +12,12 @@ from tornado import web
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
 from aliquot.client.mlflow import AsyncMlflow
-from aliquot.client.options import session_request
 from aliquot.client.working_copy import WorkingCopy
-from aliquot.model.errors import InvalidInput, Unauthenticated
-from aliquot.model.fields import Text
-from aliquot.model.requests import Demand, Mounts
+from aliquot.model.errors import Unauthenticated
 from aliquot.model.validation import validated_json
+from aliquot.server import jobs
 from aliquot.server.forwarding import authorize
+from aliquot.server.repeating import repetition_of
 from aliquot.server.replies import BoundedBody
 
 
@@ -30,15 +28,6 @@ class SidebarHandler(BoundedBody, JupyterHandler):
             raise Unauthenticated("Log in to Jupyter.")
         await authorize(self, "read" if self.request.method == "GET" else "execute")
         self.refuse_huge_body()
-
-
-class _Job(Demand):
-    command: Text
-    """Split into words as a shell would, and given to none."""
-    mounts: Mounts = ()
-    mlflow: Text | None = None
-    folder: Text = ""
-    """As the file browser names it."""
 
 
 class _ClientHandler(SidebarHandler):
@@ -52,17 +41,18 @@ class _ClientHandler(SidebarHandler):
 
 class _JobsHandler(_ClientHandler):
     @web.authenticated
-    async def post(self) -> None:
-        """Submit a command as `aliquot run --detach` would in that folder."""
-        job = validated_json(_Job, self.body)
-        try:
-            command = shlex.split(job.command)
-        except ValueError as error:
-            raise InvalidInput(f"command: {str(error).lower()}.") from None
-        options = job.model_dump(exclude={"command", "folder"}, exclude_unset=True)
-        request, folder = session_request(command, options), self.root / job.folder.strip("/")
+    async def get(self) -> None:
+        """Say what a job that is `like` some session would be."""
         async with aclosing(Api(self.connect())) as api:
-            session = await api.submit(request, workdir=str(folder))
+            session = await api.session(self.get_query_argument("like"))
+        again = await asyncio.to_thread(repetition_of, session)
+        await self.finish({"size": again.size, "differences": again.differences})
+
+    @web.authenticated
+    async def post(self) -> None:
+        job = validated_json(jobs.Job, self.body)
+        async with aclosing(Api(self.connect())) as api:
+            session = await jobs.submit(api, job, self.root)
         await self.finish({"id": session.id})
 
 
