@@ -16,9 +16,15 @@ export const CommandIds = {
   launch: 'aliquot:launch',
   launchDialog: 'aliquot:launch-dialog',
   submit: 'aliquot:submit',
+  runFile: 'aliquot:run-file',
+  runAgain: 'aliquot:run-again',
+  savePreset: 'aliquot:save-preset',
+  removePreset: 'aliquot:remove-preset',
+  notifyDesktop: 'aliquot:notify-desktop',
   fetchOutputs: 'aliquot:fetch-outputs',
   resize: 'aliquot:resize',
   open: 'aliquot:open',
+  showSession: 'aliquot:show-session',
   logs: 'aliquot:logs',
   stop: 'aliquot:stop',
   keep: 'aliquot:keep',
@@ -40,6 +46,9 @@ export const CommandIds = {
   unpin: 'aliquot:unpin',
   evict: 'aliquot:evict'
 } as const;
+
+/** The commands that lead into a running member. Each takes `{ id, member? }`. */
+export const WAYS_IN = ['aliquot:terminal', 'aliquot:open-app'];
 
 /** The notebook or console of this Jupyter server that uses a session's kernel. */
 export function documentOf(context: Context, session: Session): JupyterSession.IModel | undefined {

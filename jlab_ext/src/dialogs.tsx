@@ -2,7 +2,7 @@ import { Dialog, showDialog } from '@jupyterlab/apputils';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { KernelConfig } from './api/client';
+import { JobConfig, KernelConfig } from './api/client';
 import { SizeForm } from './components/SizeForm';
 import { usePreview } from './components/usePreview';
 import { Store } from './store';
@@ -46,8 +46,16 @@ export async function ask<T>(
   return button.accept ? answer : null;
 }
 
-function SizeBody(props: Question & FormProps<KernelConfig>): JSX.Element {
-  const verdict = usePreview(props.store, props.value, props.replaces);
+interface SizeProps extends FormProps<JobConfig> {
+  store: Store;
+  replaces?: string;
+  /** A job's own fields. */
+  children?: React.ReactNode;
+}
+
+/** A size form for a dialog, which cannot be accepted while the size is refused. */
+export function SizeBody({ store, value, onChange, replaces, children }: SizeProps): JSX.Element {
+  const verdict = usePreview(store, value, replaces);
   // The dialog disables its accept button while a field is invalid, and checks at each input.
   const box = React.useRef<HTMLDivElement>(null);
   React.useEffect(() => {
@@ -57,12 +65,9 @@ function SizeBody(props: Question & FormProps<KernelConfig>): JSX.Element {
 
   return (
     <div ref={box}>
-      <SizeForm
-        store={props.store}
-        config={props.value}
-        verdict={verdict}
-        onChange={props.onChange}
-      />
+      <SizeForm store={store} config={value} verdict={verdict} onChange={onChange}>
+        {children}
+      </SizeForm>
     </div>
   );
 }

@@ -1,7 +1,10 @@
-import { Info, Session, Usage, Wait } from './api/client';
+import { Info, Member, Session, Usage, Wait } from './api/client';
 import { Vfolder } from './api/vfolders';
 
 const COLOURS = 6;
+const PLACES_NAMED = 4;
+/** The event stream keeps only so many places of a queue up to date. */
+const PLACES_FOLLOWED = 100;
 const colours = new Map<string, number>();
 
 export function formatSize(bytes: number): string {
@@ -58,13 +61,29 @@ export function formatTime(text: string): string {
   return time.toLocaleString(undefined, { ...day, hour: 'numeric', minute: '2-digit' });
 }
 
+/** As in "2 h 5 min", to the two largest units. */
+export function formatDuration(seconds: number): string {
+  const whole = Math.max(0, Math.round(seconds));
+  const parts = [
+    [Math.floor(whole / 86400), 'd'],
+    [Math.floor(whole / 3600) % 24, 'h'],
+    [Math.floor(whole / 60) % 60, 'min'],
+    [whole % 60, 's']
+  ] as const;
+  const first = parts.findIndex(([count]) => count > 0);
+  const told = parts.slice(first, first + 2).filter(([count]) => count > 0);
+  return told.map(part => part.join(' ')).join(' ') || '0 s';
+}
+
 export function estimateOf(wait: Wait | null): string | null {
   return wait?.estimated_start ? `Should start by ${formatTime(wait.estimated_start)}.` : null;
 }
 
 /** Where a session runs, as in "demo-1 GPU 0". */
 export function placeOf(session: Session): string {
+  const more = session.members.length - PLACES_NAMED;
   return session.members
+    .slice(0, PLACES_NAMED)
     .map(member => {
       const devices = member.gpus.map(share => share.index).join(', ');
       const host = session.members.length > 1 ? `${member.host} on ` : '';
@@ -75,12 +94,22 @@ export function placeOf(session: Session): string {
         (member.simulated ? ' (simulated)' : '')
       );
     })
+    .concat(more > 0 ? `and ${more} more` : [])
     .join('; ');
+}
+
+export function limitsOf(member: Member): string[] {
+  return Object.entries(member.limits).map(([name, { enforced, detail }]) =>
+    enforced ? `${name}: enforced by ${detail}` : `${name}: not enforced; ${detail}`
+  );
 }
 
 export function statusOf(session: Session): string {
   if (session.reason === 'start-time' && session.start_at && session.state === 'queued') {
     return `From ${formatTime(session.start_at)}`;
+  }
+  if (session.state === 'queued' && (session.position ?? 0) > PLACES_FOLLOWED) {
+    return `Past ${ordinal(PLACES_FOLLOWED)} in queue`;
   }
   if (session.state === 'queued') {
     return session.position ? `${ordinal(session.position)} in queue` : 'Queued';

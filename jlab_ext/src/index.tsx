@@ -13,6 +13,7 @@ import * as React from 'react';
 
 import { Api } from './api/client';
 import { KernelChip } from './components/KernelChip';
+import { Panel } from './components/Panel';
 import { Sidebar } from './components/Sidebar';
 import { CommandIds, Context } from './context';
 import { aliquotIcon, launcherIconUrl } from './icon';
@@ -22,7 +23,12 @@ import { announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
 import { addLoginCommands } from './loginCommands';
 import { addMlflowCommands } from './mlflowCommands';
 import { addNodeCommands } from './nodeCommands';
-import { addSessionCommands, openLinkedSession } from './sessionCommands';
+import { addPresetCommands } from './presetCommands';
+import { addRunFile } from './runFile';
+import { addRunAgain } from './session/runAgain';
+import { addSessionTabs, openLinkedSession } from './session/tabs';
+import { addSessionCommands } from './sessionCommands';
+import { announceStartsAndEnds } from './sessionNews';
 import { Store } from './store';
 import { addVfolderBrowser } from './vfolders/browser';
 import { addCacheCommands } from './vfolders/cacheCommands';
@@ -45,7 +51,7 @@ function activate(
   const context: Context = { store, commands: app.commands, services: app.serviceManager };
   void store.connect();
 
-  const sidebar = ReactWidget.create(<Sidebar context={context} />);
+  const sidebar = new Panel(() => <Sidebar context={context} />);
   sidebar.id = SIDEBAR_ID;
   sidebar.addClass('aq-Sidebar');
   sidebar.title.icon = aliquotIcon;
@@ -63,9 +69,15 @@ function activate(
   });
 
   addKernelCommands(context, notebooks, browser);
-  addSessionCommands(context, app.shell, restorer);
+  addSessionCommands(context);
+  addSessionTabs(context, app.shell, restorer);
   void openLinkedSession(context, app.restored);
   addJobCommands(context, browser);
+  addRunAgain(context);
+  if (browser) {
+    addRunFile(context, app, browser);
+  }
+  addPresetCommands(context);
   addNodeCommands(context);
   addLoginCommands(context);
   addMlflowCommands(context);
@@ -75,9 +87,10 @@ function activate(
     addVfolderBrowser(context, labShell, browsers, restorer);
   }
   announceKernelEndings(context);
+  announceStartsAndEnds(context);
   announceWarnings(context);
   reportSeenWarnings(context);
-  const needArguments: string[] = [CommandIds.launch, CommandIds.submit];
+  const needArguments: string[] = [CommandIds.launch, CommandIds.submit, CommandIds.savePreset];
   for (const command of Object.values(CommandIds).filter(id => !needArguments.includes(id))) {
     palette?.addItem({ command, category: 'Aliquot' });
   }

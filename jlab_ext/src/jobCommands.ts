@@ -1,9 +1,33 @@
 import { Notification, showErrorMessage } from '@jupyterlab/apputils';
 import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
 
-import { messageOf } from './api/client';
+import { JobConfig, messageOf, Work } from './api/client';
 import { CommandIds, Context } from './context';
 import { choose } from './sessionCommands';
+
+/** Sending a folder along can take longer. */
+const PATIENCE_MS = 2000;
+
+/** Submit a job and show its output. False, after telling the user why, if it is refused. */
+export async function submit(context: Context, config: JobConfig, work: Work): Promise<boolean> {
+  const timer = setTimeout(() => {
+    progress = Notification.emit('Sending the job…', 'in-progress', { autoClose: false });
+  }, PATIENCE_MS);
+  let progress: string | undefined;
+  try {
+    const { id } = await context.store.api.submit(config, work).finally(() => {
+      clearTimeout(timer);
+      if (progress) {
+        Notification.dismiss(progress);
+      }
+    });
+    await context.commands.execute(CommandIds.logs, { id });
+    return true;
+  } catch (error) {
+    await showErrorMessage('Cannot Submit That Job', messageOf(error));
+    return false;
+  }
+}
 
 /** The commands that send a folder off with a job, and bring its results back. */
 export function addJobCommands(context: Context, browser: IDefaultFileBrowser | null): void {
@@ -11,14 +35,8 @@ export function addJobCommands(context: Context, browser: IDefaultFileBrowser | 
 
   commands.addCommand(CommandIds.submit, {
     label: 'Submit a Job',
-    execute: async ({ command, ...config }) => {
-      try {
-        const { id } = await store.api.submit(config, command as string, browser?.model.path ?? '');
-        await commands.execute(CommandIds.logs, { id });
-      } catch (error) {
-        await showErrorMessage('Cannot Submit That Job', messageOf(error));
-      }
-    }
+    execute: ({ command, ...config }) =>
+      submit(context, config, { command: command as string, folder: browser?.model.path ?? '' })
   });
 
   commands.addCommand(CommandIds.fetchOutputs, {

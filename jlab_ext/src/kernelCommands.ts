@@ -81,7 +81,7 @@ async function resize(context: Context, panel: NotebookPanel): Promise<void> {
 }
 
 /** What a kernelspec asks for; for a plain kernel, a share that wraps that kernel. */
-function configOf(context: Context, kernelName?: string): KernelConfig {
+export function configOf(context: Context, kernelName?: string): KernelConfig {
   const metadata = context.services.kernelspecs.specs?.kernelspecs[kernelName ?? '']?.metadata;
   const provisioner = metadata?.kernel_provisioner as
     { provisioner_name: string; config?: KernelConfig } | undefined;

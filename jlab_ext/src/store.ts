@@ -14,6 +14,7 @@ import {
 } from './api/client';
 import { ApiError } from './api/requests';
 import { Vfolder } from './api/vfolders';
+import { Presets } from './presets';
 
 export interface ClusterState {
   /** Null until the first snapshot. */
@@ -33,6 +34,8 @@ export type Measurements = Readonly<Record<string, Telemetry | undefined>>;
 
 const KEPT_ENDED = 20;
 const LONGEST_PAUSE_MS = 5000;
+/** A busy cluster sends thousands of events a second. Listeners hear of them this often at most. */
+const REDRAW_MS = 200;
 
 export function hasEnded(session: Session): boolean {
   return ['succeeded', 'failed', 'cancelled'].includes(session.state);
@@ -42,6 +45,9 @@ export function hasEnded(session: Session): boolean {
 export class Store {
   /** Emits a session at each step of its history that happens while we listen. */
   readonly happened = new Signal<this, Session>(this);
+  /** Emits a session whose state is another than we knew, also after a time without contact. */
+  readonly moved = new Signal<this, Session>(this);
+  readonly presets: Presets;
 
   private state: ClusterState = {
     info: null,
@@ -52,15 +58,40 @@ export class Store {
     sessions: [],
     vfolders: []
   };
+  /** What the events say. `state` is brought up to it only when someone looks. */
+  private nodes = new Map<string, Node>();
+  private sessions = new Map<string, Session>();
+  private stale = { nodes: false, sessions: false };
   private measured: Measurements = {};
+  private isResting = false;
+  private hasNews = false;
   private readonly listeners = new Set<() => void>();
   private failures = 0;
   private listings = 0;
   private nextTry: ReturnType<typeof setTimeout> | null = null;
 
-  constructor(readonly api: Api) {}
+  constructor(readonly api: Api) {
+    this.presets = new Presets(api.config);
+  }
 
-  readonly snapshot = (): ClusterState => this.state;
+  readonly snapshot = (): ClusterState => {
+    if (this.stale.nodes) {
+      this.state = { ...this.state, nodes: [...this.nodes.values()] };
+    }
+    if (this.stale.sessions) {
+      this.forgetEnded();
+      this.state = { ...this.state, sessions: [...this.sessions.values()] };
+    }
+    this.stale = { nodes: false, sessions: false };
+    return this.state;
+  };
+
+  /** Unlike `snapshot`, these two cost nothing amid a flood of events. */
+  get user(): string | undefined {
+    return this.state.info?.user;
+  }
+
+  readonly session = (id: string): Session | undefined => this.sessions.get(id);
 
   readonly measurements = (): Measurements => this.measured;
 
@@ -94,11 +125,11 @@ export class Store {
 
   private async findAttachment(): Promise<void> {
     const attachment = await this.api.attachment();
-    const isAnother = attachment.url !== this.state.attachment?.url;
-    this.update({
-      attachment,
-      ...(isAnother && { info: null, nodes: [], sessions: [], vfolders: [] })
-    });
+    if (attachment.url !== this.state.attachment?.url) {
+      this.replace([], []);
+      this.update({ info: null, vfolders: [] });
+    }
+    this.update({ attachment });
   }
 
   private retry(offline: string, isLockedOut = false): void {
@@ -112,40 +143,68 @@ export class Store {
     switch (event.type) {
       case 'snapshot':
         this.failures = 0;
-        this.update({
-          info,
-          offline: null,
-          isLockedOut: false,
-          nodes: event.nodes,
-          sessions: event.sessions
-        });
+        this.update({ info, offline: null, isLockedOut: false });
+        this.replace(event.nodes, event.sessions);
         void this.listVfolders();
         break;
       case 'vfolders':
         void this.listVfolders();
         break;
       case 'node':
-        this.update({ nodes: upsert(this.state.nodes, event.node, node => node.name) });
+        this.nodes.set(event.node.name, event.node);
+        this.outdate('nodes');
         break;
       case 'node-removed':
-        this.update({ nodes: this.state.nodes.filter(node => node.name !== event.name) });
+        this.nodes.delete(event.name);
+        this.outdate('nodes');
         break;
       case 'telemetry':
         this.measured = { ...this.measured, [event.telemetry.node]: event.telemetry };
         this.notify();
         break;
       case 'session':
-        this.update({
-          sessions: trimmed(
-            upsert(this.state.sessions, event.session, s => s.id),
-            info.user
-          )
-        });
+        this.put(event.session);
         if (event.change) {
           this.happened.emit(event.session);
         }
         break;
     }
+  }
+
+  private put(session: Session): void {
+    const before = this.sessions.get(session.id);
+    this.sessions.set(session.id, session);
+    this.outdate('sessions');
+    if (before?.state !== session.state) {
+      this.moved.emit(session);
+    }
+  }
+
+  private replace(nodes: Node[], sessions: Session[]): void {
+    const before = this.sessions;
+    this.nodes = new Map(nodes.map(node => [node.name, node]));
+    this.sessions = new Map(sessions.map(session => [session.id, session]));
+    this.outdate('nodes');
+    this.outdate('sessions');
+    // What had ended before we first saw it is no news.
+    for (const session of sessions.filter(each => before.has(each.id) || !hasEnded(each))) {
+      if (before.get(session.id)?.state !== session.state) {
+        this.moved.emit(session);
+      }
+    }
+  }
+
+  /** Only the user's own last few are kept. */
+  private forgetEnded(): void {
+    const ended = lastEndedFirst([...this.sessions.values()]);
+    const own = ended.filter(session => session.owner === this.user);
+    const kept = new Set(own.slice(0, KEPT_ENDED));
+    ended.filter(each => !kept.has(each)).forEach(({ id }) => this.sessions.delete(id));
+  }
+
+  private outdate(part: 'nodes' | 'sessions'): void {
+    this.stale[part] = true;
+    this.notify();
   }
 
   /** Of answers that overtake each other, the latest request's counts. */
@@ -163,7 +222,20 @@ export class Store {
   }
 
   private notify(): void {
-    this.listeners.forEach(listener => listener());
+    this.hasNews = true;
+    if (!this.isResting) {
+      this.isResting = true;
+      queueMicrotask(() => this.tell());
+    }
+  }
+
+  private tell(): void {
+    this.isResting = this.hasNews;
+    if (this.hasNews) {
+      this.hasNews = false;
+      setTimeout(() => this.tell(), REDRAW_MS);
+      this.listeners.forEach(listener => listener());
+    }
   }
 }
 
@@ -173,6 +245,11 @@ export function useCluster(store: Store): ClusterState {
 
 export function useMeasurements(store: Store): Measurements {
   return useSyncExternalStore(store.subscribe, store.measurements);
+}
+
+/** Unlike `useMeasurements`, it does not draw again for every other node's. */
+export function useTelemetry(store: Store, node: string): Telemetry | undefined {
+  return useSyncExternalStore(store.subscribe, () => store.measurements()[node]);
 }
 
 export function usageOf(telemetry: Telemetry | undefined, sessionId: string): Usage | undefined {
@@ -188,19 +265,17 @@ export function mayStop(info: Info | null, session: Session): boolean {
   return !hasEnded(session) && (!session.outline || info?.projects[session.project] === 'admin');
 }
 
+/** A kernel's come back by themselves. */
+export function hasOutputs(session: Session): boolean {
+  return session.has_copy && !session.kernel_id && session.members.length > 0;
+}
+
+/** Whether it can be entered, with a terminal or an app. */
+export function mayEnter(info: Info | null, session: Session): boolean {
+  return session.state === 'running' && session.owner === info?.user;
+}
+
 export function lastEndedFirst(sessions: readonly Session[]): Session[] {
   const time = (session: Session) => Date.parse(session.ended_at ?? session.created_at);
   return sessions.filter(hasEnded).sort((a, b) => time(b) - time(a));
-}
-
-function upsert<T>(items: readonly T[], item: T, key: (item: T) => string): T[] {
-  const index = items.findIndex(each => key(each) === key(item));
-  return index < 0 ? [...items, item] : items.map((each, at) => (at === index ? item : each));
-}
-
-/** Of ended sessions, only the user's own last few are kept. */
-function trimmed(sessions: Session[], user: string): Session[] {
-  const own = lastEndedFirst(sessions).filter(session => session.owner === user);
-  const kept = new Set(own.slice(0, KEPT_ENDED));
-  return sessions.filter(session => !hasEnded(session) || kept.has(session));
 }

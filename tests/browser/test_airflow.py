@@ -31,7 +31,7 @@ def test_a_link_opens_a_session_which_names_its_task(site, open_lab):
     lab = open_lab(server, ByLink)
     expect(lab.page.get_by_label("Output", exact=True)).to_contain_text("pid")
     expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
-    expect(lab.page.locator(".aq-Log")).to_contain_text("digits › sweep[0]")  # noqa: RUF001
+    expect(lab.tab).to_contain_text("digits › sweep[0]")  # noqa: RUF001
     assert "aliquot-session" not in lab.page.url
     expect(lab.row("sweep[0]")).to_contain_text(RUN)
     run = RUN.replace(":", "%3A").replace("+", "%2B")

@@ -71,5 +71,11 @@ def test_a_job_on_two_nodes_is_launched_shown_and_fetched_from_the_sidebar(site,
 
     site.client().session("train.sh").stop()
     page.row("train.sh").get_by_role("button", name="Fetch outputs").click()
-    expect(page.page.locator(".jp-toast-message")).to_contain_text("Fetched 2 new files")
+    expect(page.toast("Fetched 2 new files")).to_be_visible()
     assert (site.work / "rank1").read_text() == "1\n"
+
+    (site.work / "train.sh").write_text("echo edited since")
+    page.tab.get_by_role("button", name="Run again…").click()
+    expect(page.dialog).to_contain_text("Its uploaded folder cannot be reused.")
+    page.answer("Run")
+    expect(page.tab.get_by_label("Output")).to_have_text("edited since")

@@ -131,7 +131,7 @@ def test_two_users_see_each_others_use_and_can_neither_open_nor_stop_it(hub, ope
         row = lab.row(f"{other}'s Untitled.ipynb")
         expect(row).to_contain_text("Running")
         expect(row.get_by_role("button")).to_have_count(0)
-        expect(lab.row("Untitled.ipynb").get_by_role("button")).to_have_count(3)
+        expect(lab.row("Untitled.ipynb").get_by_role("button", name="Stop")).to_be_visible()
         assert lab.call(f"sessions/{sessions[name]['id']}/logs", "GET") == 200
         assert (
             lab.call(f"sessions/{theirs}/logs", "GET"),

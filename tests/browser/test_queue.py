@@ -17,7 +17,7 @@ def test_the_queue_says_why_and_when_and_a_node_can_be_drained(site, open_lab):
 
     client.submit_array(forever, range(14), gpu=1, name="sweep", time_limit="3h")
     expect(lab.row("sweep-0")).to_contain_text("It would fit, but ablation is ahead of it")
-    expect(lab.sidebar).to_contain_text("5 more are waiting")
+    expect(lab.sidebar).to_contain_text("10 of 15 waiting")
     expect(lab.sidebar.locator(".aq-Verdict")).to_contain_text("Waits, 16th in queue.")
 
     lab.page.evaluate("void jupyterapp.commands.execute('aliquot:drain')")

@@ -37,6 +37,7 @@ class Lab:
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
         self.sidebar = self.page.locator("#aliquot-sidebar")
         self.dialog = self.page.locator(".jp-Dialog")
+        self.tab = self.page.locator(".aq-SessionTab:visible")
         self.verdict = self.sidebar.get_by_role("status")
         self.visit(server)
 
@@ -106,6 +107,9 @@ class Lab:
     def row(self, name):
         title = self.page.locator(".aq-Session-name", has_text=re.compile(f"^{re.escape(name)}$"))
         return self.sidebar.locator(".aq-Session").filter(has=title).first
+
+    def toast(self, text):
+        return self.page.locator(".Toastify__toast", has_text=text)
 
     def fill(self, label, text):
         # A dialog takes the focus only once the browser is idle, which may be amid the typing.

@@ -1,5 +1,5 @@
 import { URLExt } from '@jupyterlab/coreutils';
-import { ServerConnection } from '@jupyterlab/services';
+import { ConfigSectionManager, ServerConnection } from '@jupyterlab/services';
 
 import { CacheApi } from './cache';
 import { API, request, Schemas } from './requests';
@@ -8,7 +8,9 @@ import { VfolderApi } from './vfolders';
 export type AliquotEvent = Schemas['Event'];
 export type Foreign = Schemas['ForeignView'];
 export type Gpu = Schemas['NodeGpuView'];
+export type HistoryEntry = Schemas['HistoryEntry'];
 export type Info = Schemas['Info'];
+export type Member = Schemas['MemberView'];
 export type MlflowRun = Schemas['MlflowRunView'];
 export type MlflowServer = Schemas['MlflowServerView'];
 export type Node = Schemas['NodeView'];
@@ -34,6 +36,19 @@ export interface JobConfig extends KernelConfig {
   nodes?: string | null;
   /** An experiment. */
   mlflow?: string | null;
+}
+
+/** What a job runs: a command in a folder, a file, or what another session ran. */
+export type Work =
+  | { command: string; folder: string }
+  | { file: string; arguments: string }
+  | { like: string; secrets: Record<string, string> };
+
+/** What running a session again would be. */
+export interface Repetition {
+  size: JobConfig;
+  /** What cannot be as it was, for people. */
+  differences: string[];
 }
 
 /** An installed kernel that Aliquot can wrap. */
@@ -71,10 +86,12 @@ function sizeOf(config: JobConfig): JobConfig {
 export class Api {
   readonly vfolders: VfolderApi;
   readonly cache: CacheApi;
+  readonly config: ConfigSectionManager;
 
   constructor(private readonly settings: ServerConnection.ISettings) {
     this.vfolders = new VfolderApi(settings);
     this.cache = new CacheApi(settings);
+    this.config = new ConfigSectionManager({ serverSettings: settings });
   }
 
   info(): Promise<Info> {
@@ -85,10 +102,15 @@ export class Api {
     return this.request(`${API}/previews`, { ...sizeOf(config), replaces });
   }
 
-  /** `folder` is a path of the file browser. */
-  submit(config: JobConfig, command: string, folder: string): Promise<{ id: string }> {
+  /** Paths are the file browser's. */
+  submit(config: JobConfig, work: Work): Promise<{ id: string }> {
     const { mounts, mlflow } = config;
-    return this.request(JOBS, { ...sizeOf(config), mounts, mlflow, command, folder });
+    return this.request(JOBS, { ...sizeOf(config), mounts, mlflow, ...work });
+  }
+
+  /** It is refused, with the reason, for a session that cannot be run again. */
+  repetition(id: string): Promise<Repetition> {
+    return request(this.settings, JOBS, undefined, { like: id });
   }
 
   /** Returns what was done, for people. */
@@ -98,6 +120,10 @@ export class Api {
 
   session(id: string): Promise<Session> {
     return this.request(`${API}/sessions/${encodeURIComponent(id)}`);
+  }
+
+  history(id: string): Promise<HistoryEntry[]> {
+    return this.request(`${API}/sessions/${id}/history`);
   }
 
   stop(id: string): Promise<Session> {

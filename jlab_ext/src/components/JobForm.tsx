@@ -3,7 +3,7 @@ import * as React from 'react';
 
 import { JobConfig } from '../api/client';
 import { CommandIds, Context } from '../context';
-import { defaultConfig, SizeForm } from './SizeForm';
+import { defaultConfig, NodesField, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
 
 /** A command to run in the file browser's folder, on one node or several. */
@@ -24,17 +24,9 @@ export function JobForm({ context: { store, commands } }: { context: Context }):
 
   return (
     <form className="aq-Launch" aria-label="New job" onSubmit={submit}>
-      <SizeForm store={store} config={config} verdict={verdict} onChange={setConfig}>
+      <SizeForm {...{ store, commands, config, verdict }} onChange={setConfig}>
         <div className="aq-SizeForm-row">
-          <label className="aq-Field">
-            Nodes
-            <input
-              value={config.nodes ?? ''}
-              placeholder="1"
-              inputMode="numeric"
-              onChange={event => setConfig({ ...config, nodes: event.target.value.trim() || null })}
-            />
-          </label>
+          <NodesField config={config} onChange={setConfig} />
           <label className="aq-Field aq-mod-wide" title="It runs in the file browser's folder.">
             Command
             <input

@@ -2,70 +2,86 @@ import * as React from 'react';
 
 import { Node, Preview, Session } from '../api/client';
 import { colourOf, formatSize } from '../format';
-import { hasEnded, Store, useMeasurements } from '../store';
+import { hasEnded, Store, useCluster, useTelemetry } from '../store';
 import { GpuBar } from './GpuBar';
 import { Notice } from './Message';
+import { Filter, matcherFor, usePages } from './Pages';
+
+const NODES_SHOWN = 4;
 
 interface Props {
   store: Store;
-  nodes: readonly Node[];
-  sessions: readonly Session[];
   /** Drawn where the launch form's kernel would go. */
   preview: Preview | null;
 }
 
-export function NodeList({ store, nodes, sessions, preview }: Props): JSX.Element {
-  const measurements = useMeasurements(store);
+export function NodeList({ store, preview }: Props): JSX.Element {
+  const { nodes, sessions, info } = useCluster(store);
+  const [query, setQuery] = React.useState('');
+  const matches = matcherFor(query);
+  const found = nodes.filter(node => matches(() => wordsOf(node)));
+  const [shown, pager] = usePages(found, NODES_SHOWN, 'nodes', query);
+  const gangs = sessions.filter(session => session.members.length > 1 && !hasEnded(session));
   return (
     <>
-      {nodes.map(node => (
-        <div className="aq-Node" key={node.name}>
-          <div className="aq-Node-header">
-            <span
-              className="aq-Node-name"
-              title={Object.entries(node.labels)
-                .map(pair => pair.join('='))
-                .join('\n')}
-            >
-              {node.name}
-            </span>
-            {node.simulated && <span className="aq-Tag">simulated</span>}
-            {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
-            {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
-            <span className="aq-Node-models">{modelsOf(node)}</span>
-          </div>
-          {node.drained && (
-            <p className="aq-Gpu-note">
-              It takes no new sessions{node.drain_reason ? `: ${node.drain_reason}` : '.'}
-            </p>
-          )}
-          {node.unreachable && <Notice kind="warning" text={node.unreachable} />}
-          {node.gpus.map(gpu => (
-            <GpuBar
-              key={gpu.uuid}
-              gpu={gpu}
-              user={store.snapshot().info?.user}
-              telemetry={measurements[node.name]}
-              proposed={preview?.gpus.find(share => share.uuid === gpu.uuid)?.share}
-            />
-          ))}
-          <Members node={node} sessions={sessions} />
-          <div className="aq-Node-free">
-            Free: {node.free_cpu} of {node.cpu} CPUs, {formatSize(node.free_memory)}
-          </div>
-          {node.notes.map(note => (
-            <Notice key={note} kind="info" text={note} />
-          ))}
-        </div>
+      {(nodes.length > NODES_SHOWN || query) && (
+        <>
+          <p className="aq-Total">{totalOf(nodes)}</p>
+          <Filter label="Filter nodes" value={query} onChange={setQuery} />
+        </>
+      )}
+      {query && found.length === 0 && <p className="aq-Empty">No node matches.</p>}
+      {shown.map(node => (
+        <NodeRow key={node.name} {...{ store, preview, node, gangs }} user={info?.user} />
       ))}
+      {pager}
     </>
   );
 }
 
+function NodeRow(props: Props & { node: Node; gangs: Session[]; user?: string }): JSX.Element {
+  const { store, preview, node, gangs, user } = props;
+  const telemetry = useTelemetry(store, node.name);
+  return (
+    <div className="aq-Node">
+      <div className="aq-Node-header">
+        <span className="aq-Node-name" title={labelsOf(node).join('\n')}>
+          {node.name}
+        </span>
+        {node.simulated && <span className="aq-Tag">simulated</span>}
+        {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
+        {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
+        <span className="aq-Node-models">{modelsOf(node)}</span>
+      </div>
+      {node.drained && (
+        <p className="aq-Gpu-note">
+          It takes no new sessions{node.drain_reason ? `: ${node.drain_reason}` : '.'}
+        </p>
+      )}
+      {node.unreachable && <Notice kind="warning" text={node.unreachable} />}
+      {node.gpus.map(gpu => (
+        <GpuBar
+          key={gpu.uuid}
+          gpu={gpu}
+          user={user}
+          telemetry={telemetry}
+          proposed={preview?.gpus.find(share => share.uuid === gpu.uuid)?.share}
+        />
+      ))}
+      <Members node={node} gangs={gangs} />
+      <div className="aq-Node-free">
+        Free: {node.free_cpu} of {node.cpu} CPUs, {formatSize(node.free_memory)}
+      </div>
+      {node.notes.map(note => (
+        <Notice key={note} kind="info" text={note} />
+      ))}
+    </div>
+  );
+}
+
 /** Those of sessions that have several. */
-function Members(props: { node: Node; sessions: readonly Session[] }): JSX.Element | null {
-  const here = props.sessions
-    .filter(session => session.members.length > 1 && !hasEnded(session))
+function Members(props: { node: Node; gangs: Session[] }): JSX.Element | null {
+  const here = props.gangs
     .map(session => ({ session, members: session.members.filter(m => m.node === props.node.name) }))
     .filter(({ members }) => members.length > 0);
   return here.length === 0 ? null : (
@@ -77,6 +93,34 @@ function Members(props: { node: Node; sessions: readonly Session[] }): JSX.Eleme
       ))}
     </ul>
   );
+}
+
+function labelsOf(node: Node): string[] {
+  return Object.entries(node.labels).map(pair => pair.join('='));
+}
+
+/** What the filter finds a node by. */
+function wordsOf(node: Node): unknown[] {
+  return [
+    [node.name, node.pool, node.drained && 'drained', node.unreachable && 'unreachable'],
+    labelsOf(node),
+    node.gpus.map(gpu => [gpu.model, gpu.holders.map(holder => [holder.name, holder.owner])])
+  ];
+}
+
+function totalOf(nodes: readonly Node[]): string {
+  const isOpen = (node: Node) => !node.drained && !node.unreachable;
+  const usable = nodes.filter(isOpen).flatMap(node => node.gpus.filter(gpu => !gpu.out_of_service));
+  const free = usable.reduce((sum, gpu) => sum + Math.round(gpu.free * 1000), 0) / 1000;
+  const all = nodes.reduce((sum, node) => sum + node.gpus.length, 0);
+  const closed = nodes.length - nodes.filter(isOpen).length;
+  return [
+    `${nodes.length} nodes`,
+    all > 0 && `${free} of ${all} GPUs free`,
+    closed > 0 && `${closed} drained or unreachable`
+  ]
+    .filter(Boolean)
+    .join(' · ');
 }
 
 function modelsOf(node: Node): string {

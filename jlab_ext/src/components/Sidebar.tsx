@@ -10,6 +10,7 @@ import { JobForm } from './JobForm';
 import { Notice } from './Message';
 import { MlflowServers } from './MlflowServers';
 import { NodeList } from './NodeList';
+import { IsShown } from './Panel';
 import { SessionList } from './SessionList';
 import { defaultConfig, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
@@ -53,16 +54,11 @@ function Sections({ context }: { context: Context }): JSX.Element {
   return (
     <>
       <Section title="Nodes">
-        <NodeList
-          store={store}
-          nodes={cluster.nodes}
-          sessions={cluster.sessions}
-          preview={verdict.preview}
-        />
+        <NodeList store={store} preview={verdict.preview} />
       </Section>
       <Section title="New notebook">
         <form className="aq-Launch" onSubmit={launch}>
-          <SizeForm store={store} config={config} verdict={verdict} onChange={setConfig} />
+          <SizeForm {...{ store, commands, config, verdict }} onChange={setConfig} />
           <Button
             type="submit"
             className="jp-mod-styled jp-mod-accept"
@@ -97,13 +93,19 @@ function Section(props: {
   isFolded?: boolean;
   children: React.ReactNode;
 }): JSX.Element {
-  const [wasOpened, setWasOpened] = React.useState(!props.isFolded);
+  const [isOpen, setIsOpen] = React.useState(!props.isFolded);
+  const [wasOpened, setWasOpened] = React.useState(isOpen);
+  const isShown = React.useContext(IsShown);
+  const toggle = (event: React.SyntheticEvent<HTMLDetailsElement>) => {
+    setIsOpen(event.currentTarget.open);
+    setWasOpened(true);
+  };
   return (
-    <details className="aq-Section" open={!props.isFolded} onToggle={() => setWasOpened(true)}>
+    <details className="aq-Section" open={!props.isFolded} onToggle={toggle}>
       <summary>
         <h2>{props.title}</h2>
       </summary>
-      {wasOpened && props.children}
+      <IsShown.Provider value={isShown && isOpen}>{wasOpened && props.children}</IsShown.Provider>
     </details>
   );
 }

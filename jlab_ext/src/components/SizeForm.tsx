@@ -1,11 +1,13 @@
 import { HTMLSelect } from '@jupyterlab/ui-components';
+import { CommandRegistry } from '@lumino/commands';
 import * as React from 'react';
 
-import { KernelChoice, KernelConfig, messageOf } from '../api/client';
+import { JobConfig, KernelChoice, KernelConfig, messageOf } from '../api/client';
 import { estimateOf, ordinal } from '../format';
 import { ClusterState, Store, useCluster } from '../store';
 import { Message, Notice } from './Message';
 import { MountsField } from './MountsField';
+import { SavedPresets } from './SavedPresets';
 import { Verdict } from './usePreview';
 
 const PRESETS = [
@@ -25,15 +27,18 @@ function hasGpus(cluster: ClusterState): boolean {
 
 interface Props {
   store: Store;
-  config: KernelConfig;
+  config: JobConfig;
   verdict: Verdict;
-  onChange: (config: KernelConfig) => void;
+  onChange: (config: JobConfig) => void;
+  /** With these, presets can be saved and removed here. A dialog cannot ask for a name. */
+  commands?: CommandRegistry;
   /** A job's own fields, in place of a kernel's environment. */
   children?: React.ReactNode;
 }
 
 /** The fields of a kernel's size, and what the scheduler says to them. */
-export function SizeForm({ store, config, verdict, onChange, children }: Props): JSX.Element {
+export function SizeForm(props: Props): JSX.Element {
+  const { store, config, verdict, onChange, commands, children } = props;
   const cluster = useCluster(store);
   const set = (key: 'gpu' | 'cpu' | 'memory', text: string) =>
     onChange({ ...config, ...(key === 'gpu' && { gpu_memory: null }), [key]: text || null });
@@ -66,13 +71,14 @@ export function SizeForm({ store, config, verdict, onChange, children }: Props):
           </button>
         ))}
       </div>
+      <SavedPresets {...{ store, config, onChange, commands }} isForJob={children !== undefined} />
       <div className="aq-SizeForm-row">
         {field('gpu', 'GPU share', 'none')}
         {field('cpu', 'CPUs', 'shared')}
         {field('memory', 'Memory', 'shared')}
       </div>
       <ProjectField store={store} config={config} onChange={onChange} />
-      {cluster.nodes.some(node => node.runs_images) && (
+      {(config.image || cluster.nodes.some(node => node.runs_images)) && (
         <ImageField store={store} config={config} onChange={onChange} />
       )}
       {children ??
@@ -84,6 +90,20 @@ export function SizeForm({ store, config, verdict, onChange, children }: Props):
       />
       <VerdictLine verdict={verdict} />
     </div>
+  );
+}
+
+export function NodesField({ config, onChange }: Pick<Props, 'config' | 'onChange'>): JSX.Element {
+  return (
+    <label className="aq-Field">
+      Nodes
+      <input
+        value={config.nodes ?? ''}
+        placeholder="1"
+        inputMode="numeric"
+        onChange={event => onChange({ ...config, nodes: event.target.value.trim() || null })}
+      />
+    </label>
   );
 }
 

@@ -1,0 +1,59 @@
+import { Button, LabIcon } from '@jupyterlab/ui-components';
+import { CommandRegistry } from '@lumino/commands';
+import * as React from 'react';
+
+import { WAYS_IN } from '../context';
+
+interface Props {
+  commands: CommandRegistry;
+  command: string;
+  args?: Record<string, string>;
+  /** Of the row that it is in. */
+  name?: string;
+}
+
+/** A command's own icon and caption, for as long as it is registered. */
+export function CommandButton({ commands, command, args, name }: Props): JSX.Element | null {
+  const subscribe = React.useCallback(
+    (listener: () => void) => {
+      commands.commandChanged.connect(listener);
+      return () => void commands.commandChanged.disconnect(listener);
+    },
+    [commands]
+  );
+  if (!React.useSyncExternalStore(subscribe, () => commands.hasCommand(command))) {
+    return null;
+  }
+  const caption = commands.caption(command, args) || commands.label(command, args);
+  return (
+    <Button
+      minimal
+      small
+      className="aq-IconButton"
+      title={caption}
+      aria-label={name ? `${caption}: ${name}` : caption}
+      data-command={command}
+      onClick={() => void commands.execute(command, args)}
+    >
+      <LabIcon.resolveReact icon={commands.icon(command, args)} tag="span" />
+    </Button>
+  );
+}
+
+/** The buttons that lead into a running session, or into one of its members. */
+export function WaysIn(props: {
+  commands: CommandRegistry;
+  id: string;
+  member?: string;
+  name: string;
+}): JSX.Element {
+  const { commands, id, member, name } = props;
+  const args = { id, ...(member && { member }) };
+  return (
+    <>
+      {WAYS_IN.map(command => (
+        <CommandButton key={command} {...{ commands, command, args, name }} />
+      ))}
+    </>
+  );
+}
