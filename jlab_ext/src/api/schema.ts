@@ -272,6 +272,57 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/series": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Give what was granted and what was used over time, in the whole cluster. */
+        get: operations["cluster_series"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/timeline": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List everyone's sessions that held a grant in the period: unfinished, then last ended. */
+        get: operations["timeline"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/series": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Give what each member of an attempt held, and used over time; and what to ask for next. */
+        get: operations["series"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/usage": {
         parameters: {
             query?: never;
@@ -1297,6 +1348,38 @@ export interface components {
              */
             rate?: number | null;
         };
+        /** Advice */
+        Advice: {
+            /** Message */
+            message: string;
+            /**
+             * Options
+             * @description The options of a session to change, as they are written: `{"gpu": "0.25"}`.
+             */
+            options: {
+                [key: string]: string;
+            };
+        };
+        /**
+         * AmountsView
+         * @description Held or used. Null is not measured, or not reserved. Simulated GPUs are never measured.
+         */
+        AmountsView: {
+            /**
+             * Cpu
+             * @description CPUs. In use: how many were kept busy.
+             */
+            cpu: number | null;
+            /** Memory */
+            memory: number | null;
+            /**
+             * Gpu
+             * @description GPUs, likewise. A share can keep more busy than it holds.
+             */
+            gpu: number | null;
+            /** Gpu Memory */
+            gpu_memory: number | null;
+        };
         /** ArrayRequest */
         ArrayRequest: {
             /**
@@ -1670,6 +1753,31 @@ export interface components {
              * @default null
              */
             quota?: (number | string) | null;
+        };
+        /**
+         * ClusterPoint
+         * @description The means over one step, added up over all members.
+         */
+        ClusterPoint: {
+            /**
+             * Time
+             * Format: date-time
+             * @description When the step began.
+             */
+            time: string;
+            granted: components["schemas"]["AmountsView"];
+            /** @description Of the members that could be measured. */
+            used: components["schemas"]["AmountsView"];
+        };
+        /** ClusterSeries */
+        ClusterSeries: {
+            /**
+             * Step
+             * @description Seconds between points.
+             */
+            step: number;
+            /** Points */
+            points: components["schemas"]["ClusterPoint"][];
         };
         /** CommitRequest */
         CommitRequest: {
@@ -2164,6 +2272,28 @@ export interface components {
              * @default member
              */
             role?: components["schemas"]["ProjectRole"] | null;
+        };
+        /** MemberSeries */
+        MemberSeries: {
+            /** Host */
+            host: string;
+            /** Node */
+            node: string;
+            /** Simulated */
+            simulated: boolean;
+            held: components["schemas"]["AmountsView"];
+            /** @description The highest single measurements. */
+            peak: components["schemas"]["AmountsView"];
+            /**
+             * Step
+             * @description Seconds between points. It doubles as the attempt goes on.
+             */
+            step: number;
+            /**
+             * Points
+             * @description Empty if it has not been measured yet, or no longer has a record.
+             */
+            points: components["schemas"]["UsePoint"][];
         };
         /** MemberView */
         MemberView: {
@@ -3248,6 +3378,15 @@ export interface components {
              */
             mlflow?: components["schemas"]["MlflowRequest"] | null;
         };
+        /** SessionSeries */
+        SessionSeries: {
+            /** Attempt */
+            attempt: number;
+            /** Members */
+            members: components["schemas"]["MemberSeries"][];
+            /** @description Present if it has used far less than it held. */
+            advice: components["schemas"]["Advice"] | null;
+        };
         /** SessionView */
         SessionView: {
             /** Id */
@@ -3419,6 +3558,28 @@ export interface components {
             nodes: components["schemas"]["NodeView"][];
         };
         /**
+         * SpanView
+         * @description One attempt's hold on its grants.
+         */
+        SpanView: {
+            /** Attempt */
+            attempt: number;
+            /**
+             * Start
+             * Format: date-time
+             */
+            start: string;
+            /** End */
+            end: string | null;
+            /** Nodes */
+            nodes: string[];
+            /**
+             * Gpu
+             * @description Of all its members.
+             */
+            gpu: number;
+        };
+        /**
          * State
          * @enum {string}
          */
@@ -3490,6 +3651,52 @@ export interface components {
             used: number;
             /** Problem */
             problem: string | null;
+        };
+        /** Timeline */
+        Timeline: {
+            /**
+             * Since
+             * Format: date-time
+             */
+            since: string;
+            /**
+             * Until
+             * Format: date-time
+             */
+            until: string;
+            /**
+             * Total
+             * @description How many sessions match, with those beyond the limit.
+             */
+            total: number;
+            /** Sessions */
+            sessions: components["schemas"]["TimelineRow"][];
+        };
+        /**
+         * TimelineRow
+         * @description It has nothing that a session's outline lacks.
+         */
+        TimelineRow: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Kind */
+            kind: string;
+            /** Owner */
+            owner: string;
+            /** Project */
+            project: string;
+            state: components["schemas"]["State"];
+            /** Reason */
+            reason: string | null;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Spans */
+            spans: components["schemas"]["SpanView"][];
         };
         /**
          * TrafficView
@@ -3684,6 +3891,32 @@ export interface components {
             write_rate: number | null;
             /** Gpus */
             gpus: components["schemas"]["GpuUsageView"][];
+        };
+        /**
+         * UsePoint
+         * @description The means over one step.
+         */
+        UsePoint: {
+            /**
+             * Cpu
+             * @description CPUs. In use: how many were kept busy.
+             */
+            cpu: number | null;
+            /** Memory */
+            memory: number | null;
+            /**
+             * Gpu
+             * @description GPUs, likewise. A share can keep more busy than it holds.
+             */
+            gpu: number | null;
+            /** Gpu Memory */
+            gpu_memory: number | null;
+            /**
+             * Time
+             * Format: date-time
+             * @description When the step began.
+             */
+            time: string;
         };
         /**
          * UserChange
@@ -4508,6 +4741,110 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    cluster_series: {
+        parameters: {
+            query?: {
+                /** @description How far back, as in 15m or 7d. */
+                period?: number | string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ClusterSeries"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    timeline: {
+        parameters: {
+            query?: {
+                /** @description How far back, as in 15m or 7d. */
+                period?: number | string;
+                /** @description Only sessions with this in their name, owner or project. */
+                search?: string | null;
+                /** @description How many to leave out at the front. */
+                offset?: number;
+                /** @description How many at most. */
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Timeline"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    series: {
+        parameters: {
+            query?: {
+                /** @description By default the latest. */
+                attempt?: number | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SessionSeries"];
+                };
             };
             /** @description An error. */
             default: {

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from aliquot.client.wording import clock, place_of, run_of
 from aliquot.model.node_views import NodeView
 from aliquot.model.quantities import format_duration, format_size
+from aliquot.model.series_views import AmountsView, SessionSeries
 from aliquot.model.topology import DeviceKind, Gpu, Topology, format_cpu_list
 from aliquot.model.views import MemberView, MountView, SessionView
 
@@ -54,7 +55,7 @@ def wait_details(session: SessionView) -> list[Row]:
     return [row for row in rows if row[1]]
 
 
-def session_details(session: SessionView) -> list[Row]:
+def session_details(session: SessionView, series: SessionSeries | None = None) -> list[Row]:
     attempts, array = session.retries + session.preemptions + 1, session.array
     rows: list[Row] = [
         ("id", session.id),
@@ -96,9 +97,21 @@ def session_details(session: SessionView) -> list[Row]:
         ("started", clock(session.started_at)),
         ("ended", clock(session.ended_at)),
     ]
+    peaks = {each.host: _amounts(each.peak) for each in series.members} if series else {}
     for member in session.members:
-        rows += _member_details(member)
+        rows += [*_member_details(member), ("  used at most", peaks.get(member.host))]
+    rows.append(("advice", series and series.advice and series.advice.message))
     return [row for row in rows if row[1] not in (None, "")]
+
+
+def _amounts(used: AmountsView) -> str:
+    parts = (
+        used.gpu is not None and f"{used.gpu:.2f} GPU",
+        used.gpu_memory is not None and f"{format_size(used.gpu_memory)} of GPU memory",
+        used.cpu is not None and f"{used.cpu:.2f} CPU",
+        used.memory is not None and f"{format_size(used.memory)} of memory",
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def _mount(mount: MountView) -> str:

@@ -12,6 +12,7 @@ from aliquot.model.quantities import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from aliquot.client.api import Api
+    from aliquot.model.series_views import SessionSeries
     from aliquot.model.views import HistoryEntry, SessionView
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="An id, a unique prefix of one, or a name.")]
@@ -46,14 +47,18 @@ def ps(
 
 
 def show(reference: Id, as_json: AsJson = False) -> None:
-    """Show a session, what it holds, and which limits are enforced."""
+    """Show a session, what it holds and has used, and which limits are enforced."""
     from aliquot.cli.describing import session_details
 
-    session = call(lambda api: api.session(reference))
+    async def ask(api: "Api") -> tuple["SessionView", "SessionSeries | None"]:
+        session = await api.session(reference)
+        return session, None if as_json or session.outline else await api.series(session.id)
+
+    session, series = call(ask)
     if as_json:
         print_json(session)
     else:
-        print_table(session_details(session))
+        print_table(session_details(session, series))
 
 
 def why(reference: Id, as_json: AsJson = False) -> None:

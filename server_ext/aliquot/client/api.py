@@ -23,6 +23,7 @@ from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.frames import Output
 from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
 from aliquot.model.requests import ArrayRequest, Demand, ExecRequest, NodeRequest, SessionRequest
+from aliquot.model.series_views import SessionSeries
 from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import (
     Event,
@@ -197,6 +198,10 @@ class Api:
     async def usage(self, session_id: str) -> list[UsageView]:
         reply = await self._request("GET", f"{_session_path(session_id)}/usage")
         return [UsageView.model_validate(member) for member in reply.json()]
+
+    async def series(self, session_id: str) -> SessionSeries:
+        reply = await self._request("GET", f"{_session_path(session_id)}/series")
+        return SessionSeries.model_validate(reply.json())
 
     async def edit(self, session_id: str, bundle: str) -> None:
         await self._request("POST", f"{_session_path(session_id)}/edits", {"bundle": bundle})

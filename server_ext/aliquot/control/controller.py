@@ -32,6 +32,7 @@ from aliquot.control.reconciler import Reconciler
 from aliquot.control.runner import Runner
 from aliquot.control.scheduler import Scheduler
 from aliquot.control.secret_files import SecretFiles
+from aliquot.control.series.recorder import Recorder
 from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
 from aliquot.control.submissions import Submissions
@@ -81,6 +82,7 @@ class Controller:
         foresight = vfolders.caches.foresight
         self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team, foresight)
         self.meter = Meter(sessions, monitor)
+        self.recorder = Recorder(sessions, monitor)
         self.mlflow = mlflow = Mlflow(
             home.state / "mlflow",
             sessions,
@@ -140,7 +142,7 @@ class Controller:
             self = cls(home, sessions, inventory, monitor)
             if self._hub:
                 parts.push_async_callback(self._hub.close)
-            for part in (self._scheduler, self._leases, self.meter):
+            for part in (self._scheduler, self._leases, self.meter, self.recorder):
                 parts.callback(part.close)
             parts.push_async_callback(self.vfolders.close)
             parts.push_async_callback(self.mlflow.close)
@@ -151,6 +153,7 @@ class Controller:
                 reconciler.run(),
                 reconciler.hold_on(),
                 monitor.run(),
+                self.recorder.run(),
                 self.reclaimer.run(),
                 self.vfolders.run(),
             ):

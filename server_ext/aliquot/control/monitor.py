@@ -16,6 +16,8 @@ from aliquot.model.conditions import UNDISTURBED, Conditions
 log = logging.getLogger("aliquot")
 
 _INTERVAL = 2
+_UNWATCHED_INTERVAL = 8
+"""For members that only their series need measured."""
 _LONGEST_DELAY = 2
 """What a request may be kept waiting by a slow node."""
 _RATE_SPANS = 0.2, 10
@@ -31,6 +33,10 @@ class Sample:
     """To work rates out against."""
 
 
+_Members = dict[str, dict[str, list[MemberRef]]]
+"""By node and engine."""
+
+
 class Monitor:
     def __init__(self, sessions: Sessions, inventory: Inventory) -> None:
         self._sessions = sessions
@@ -40,6 +46,8 @@ class Monitor:
         self._tasks: set[asyncio.Task[None]] = set()
         self._observers: list[Callable[[str, Sample], None]] = []
         self._listeners = self._watchers = 0
+        self._known_members: _Members | None = None
+        sessions.observe(self._forget_members)
         inventory.observe(self._notice_node)
 
     @property
@@ -52,6 +60,7 @@ class Monitor:
         ]
 
     def _notice_node(self, name: str) -> None:
+        self._forget_members(name)
         if name in self._inventory.nodes:
             self._begin([name], max_age=0)
         else:
@@ -145,16 +154,26 @@ class Monitor:
         nodes = set(self._with_devices) if self._sessions.live or self._listeners else set()
         if self._watchers:
             nodes |= {*self._members(), *self._showing_members()}
+        stale = time.monotonic() - _UNWATCHED_INTERVAL
+        for node in self._members():
+            if node not in self._samples or self._samples[node].time < stale:
+                nodes.add(node)
         return list(nodes)
 
-    def _members(self) -> dict[str, dict[str, list[MemberRef]]]:
-        """By node and engine."""
-        members: dict[str, dict[str, list[MemberRef]]] = defaultdict(dict)
+    def _forget_members(self, _change: object) -> None:
+        self._known_members = None
+
+    def _members(self) -> _Members:
+        """Each node's measuring asks, so they are not gathered again until something changes."""
+        if self._known_members is not None:
+            return self._known_members
+        members: _Members = {}
         for record in self._sessions.live.values():
             for member in record.members:
                 if member.node in self._inventory.nodes:
                     ref = ref_of(record, member)
-                    members[member.node].setdefault(member.engine, []).append(ref)
+                    members.setdefault(member.node, {}).setdefault(member.engine, []).append(ref)
+        self._known_members = members
         return members
 
     def _showing_members(self) -> list[str]:

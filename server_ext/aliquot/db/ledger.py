@@ -40,6 +40,7 @@ class Tenure:
     whose: Whose
     simulated: bool
     gpu: int
+    gpu_memory: int
     cpu: int
     memory: int
     prices: Prices | None
@@ -82,6 +83,7 @@ def tenures(
             Whose(*whose),
             simulated,
             sum(share["amount"] for share in grant["shares"]),
+            sum(share["memory"] or 0 for share in grant["shares"]),
             sum(amount for _, amount in grant["reserved_cpus"]),
             sum(amount for _, amount in grant["reserved_memory"]),
             prices and Prices.model_validate(prices),

@@ -14,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 """The newest migration."""
 
 metadata = MetaData(
@@ -159,6 +159,32 @@ measurements = Table(
     Column("gpu_seconds", Double, nullable=False),
     Column("busy_seconds", Double, nullable=False),
     Column("joules", Double, nullable=False),
+)
+
+member_series = Table(
+    "member_series",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("host", Text, primary_key=True),
+    Column("start", Double, nullable=False),
+    Column("step", Integer, nullable=False),
+    # A list of CPUs, memory, GPUs and GPU memory for each step; and one such list.
+    Column("means", JSON, nullable=False),
+    Column("peaks", JSON, nullable=False),
+    Column("measured_at", Double, nullable=False, index=True),
+)
+
+cluster_series = Table(
+    "cluster_series",
+    metadata,
+    Column("step", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    # Each amount is multiplied by the seconds for which it was used, so that rows add up.
+    Column("cpu", Double),
+    Column("memory", Double),
+    Column("gpu", Double),
+    Column("gpu_memory", Double),
 )
 
 audit = Table(

@@ -1,16 +1,20 @@
-"""The routes for accounting and monitoring. Their docstrings are the API's documentation."""
+"""The routes for reports and monitoring. Their docstrings are the API's documentation."""
 
 import asyncio
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from aliquot.control import accounting, team_views
 from aliquot.control.access import Access
 from aliquot.control.metrics import exposition
+from aliquot.control.series import views as series_views
 from aliquot.db.ledger import Whose
-from aliquot.model.errors import InvalidInput, Unavailable
-from aliquot.model.fields import Name
+from aliquot.db.records import SessionRecord
+from aliquot.model.errors import InvalidInput, NotFound, Unavailable
+from aliquot.model.fields import Name, Seconds
+from aliquot.model.quantities import format_duration
+from aliquot.model.series_views import ClusterSeries, SessionSeries, Timeline
 from aliquot.model.team_requests import Grouping, Month
 from aliquot.model.team_views import AuditEntry, Health, UsageRow
 from aliquot.model.validation import Input
@@ -41,6 +45,59 @@ class AuditQuery(Input):
     """Only entries with lower ids."""
     limit: int = Field(default=1000, ge=0, le=100_000)
     """How many of the latest."""
+
+
+def _within_record(period: int) -> int:
+    if period > series_views.LONGEST_PERIOD:
+        raise ValueError(f"must be at most {format_duration(series_views.LONGEST_PERIOD)}.")
+    return period
+
+
+class PeriodQuery(Input):
+    period: Annotated[Seconds, AfterValidator(_within_record)] = 3600
+    """How far back, as in 15m or 7d."""
+
+
+class TimelineQuery(PeriodQuery):
+    search: Name | None = None
+    """Only sessions with this in their name, owner or project."""
+    offset: int = Field(default=0, ge=0, lt=2**31)
+    """How many to leave out at the front."""
+    limit: int = Field(default=100, ge=0, le=1000)
+    """How many at most."""
+
+
+class AttemptQuery(Input):
+    attempt: int | None = Field(default=None, ge=1)
+    """By default the latest."""
+
+
+@route("GET", "series", Access.USER)
+async def cluster_series(call: Call, query: PeriodQuery) -> ClusterSeries:
+    """Give what was granted and what was used over time, in the whole cluster."""
+    call.controller.recorder.save()
+    location = call.controller.database.location
+    return await asyncio.to_thread(series_views.cluster_series, location, query.period)
+
+
+@route("GET", "timeline", Access.USER)
+async def timeline(call: Call, query: TimelineQuery) -> Timeline:
+    """List everyone's sessions that held a grant in the period: unfinished, then last ended."""
+    asked = query.period, query.search or "", query.offset, query.limit
+    return await asyncio.to_thread(series_views.timeline, call.controller.database.location, *asked)
+
+
+@route("GET", "sessions/{id}/series", Access.OWNER)
+async def series(call: Call, session: SessionRecord, query: AttemptQuery) -> SessionSeries:
+    """Give what each member of an attempt held, and used over time; and what to ask for next."""
+    attempt = query.attempt or session.attempt
+    if attempt > session.attempt:
+        raise NotFound(
+            f"{session.spec.name} has no attempt {attempt}. Use at most {session.attempt}."
+        )
+    if not (is_latest := attempt == session.attempt):
+        session = call.controller.sessions.store.attempt_of(session, attempt)
+    return series_views.session_series(call.controller.recorder, session, with_advice=is_latest)
 
 
 @route("GET", "usage", Access.USER)

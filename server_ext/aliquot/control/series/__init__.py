@@ -1,0 +1,1 @@
+"""Use over time: recording it, showing it, and advising from it."""
