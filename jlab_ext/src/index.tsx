@@ -16,6 +16,7 @@ import { KernelChip } from './components/KernelChip';
 import { Panel } from './components/Panel';
 import { Sidebar } from './components/Sidebar';
 import { CommandIds, Context } from './context';
+import { addDashboard } from './dashboard';
 import { aliquotIcon, launcherIconUrl } from './icon';
 import { addJobCommands } from './jobCommands';
 import { addKernelCommands } from './kernelCommands';
@@ -86,6 +87,7 @@ function activate(
   if (browsers && labShell) {
     addVfolderBrowser(context, labShell, browsers, restorer);
   }
+  addDashboard(context, { shell: app.shell, restorer, palette, launcher });
   announceKernelEndings(context);
   announceStartsAndEnds(context);
   announceWarnings(context);

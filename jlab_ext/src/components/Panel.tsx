@@ -1,10 +1,9 @@
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-/** False in a panel that is hidden, or a section that is folded. Those ask the server nothing. */
-export const IsShown = React.createContext(true);
+import { IsShown } from '../dashboard/updates';
 
-/** A widget whose content knows whether it is shown. */
+/** A widget whose content knows whether it is shown, and so can ask nothing while it is not. */
 export class Panel extends ReactWidget {
   constructor(private readonly content: () => JSX.Element) {
     super();

@@ -3,6 +3,8 @@ import * as React from 'react';
 
 import { KernelConfig } from '../api/client';
 import { CommandIds, Context } from '../context';
+import { DashboardIds } from '../dashboard/board';
+import { IsShown } from '../dashboard/updates';
 import { useCluster } from '../store';
 import { Account } from './Account';
 import { CacheList } from './CacheList';
@@ -10,7 +12,6 @@ import { JobForm } from './JobForm';
 import { Notice } from './Message';
 import { MlflowServers } from './MlflowServers';
 import { NodeList } from './NodeList';
-import { IsShown } from './Panel';
 import { SessionList } from './SessionList';
 import { defaultConfig, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
@@ -53,6 +54,15 @@ function Sections({ context }: { context: Context }): JSX.Element {
 
   return (
     <>
+      <Button
+        minimal
+        small
+        className="aq-Link aq-Sidebar-dashboard"
+        title={commands.caption(DashboardIds.open)}
+        onClick={() => void commands.execute(DashboardIds.open)}
+      >
+        Dashboard
+      </Button>
       <Section title="Nodes">
         <NodeList store={store} preview={verdict.preview} />
       </Section>

@@ -10,6 +10,7 @@ import { History } from './History';
 import { Logs } from './Logs';
 import { Members } from './Members';
 import { Specification } from './Specification';
+import { Use } from './Use';
 
 export const VIEWS = ['overview', 'logs', 'specification'] as const;
 export type View = (typeof VIEWS)[number];
@@ -49,6 +50,7 @@ export function SessionTab({ context, id, view, onView, onName }: Props): JSX.El
         <Views view={view} onView={onView}>
           {view === 'overview' && (
             <>
+              <Use context={context} session={session} />
               <Members context={context} session={session} />
               <History store={store} id={session.id} />
             </>

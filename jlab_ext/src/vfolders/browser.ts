@@ -14,6 +14,7 @@ import { DRIVE, VfolderDrive } from './drive';
 import { chooseVfolder } from './commands';
 
 const BROWSER_ID = 'aliquot-vfolders';
+const REFRESH_MS = 10_000;
 
 /**
  * JupyterLab puts new notebooks in the folder of the file browser that was made or focused last,
@@ -36,6 +37,21 @@ function giveWayWhileHidden(
   shell.layoutModified.connect(giveWay);
 }
 
+/** No event tells of a new file. JupyterLab's own polling would go on behind other sidebars. */
+function refreshWhileShown(browser: FileBrowser, shell: ILabShell): void {
+  const refresh = () => void (document.hidden || browser.model.refresh().catch(() => null));
+  let timer: number | undefined;
+  shell.layoutModified.connect(() => {
+    if (!browser.isVisible) {
+      window.clearInterval(timer);
+      timer = undefined;
+    } else if (timer === undefined) {
+      timer = window.setInterval(refresh, REFRESH_MS);
+      refresh();
+    }
+  });
+}
+
 /** A second file browser, whose top has the vfolders. */
 export function addVfolderBrowser(
   context: Context,
@@ -46,7 +62,10 @@ export function addVfolderBrowser(
   const { commands, services, store } = context;
   services.contents.addDrive(new VfolderDrive(store.api.vfolders));
 
-  const browser = factory.createFileBrowser(BROWSER_ID, { driveName: DRIVE });
+  const browser = factory.createFileBrowser(BROWSER_ID, {
+    driveName: DRIVE,
+    refreshInterval: Infinity
+  });
   const { model, toolbar } = browser;
   browser.title.icon = vfolderIcon;
   browser.title.caption = 'Vfolders';
@@ -73,6 +92,7 @@ export function addVfolderBrowser(
   shell.add(browser, 'left', { rank: 110 });
   restorer?.add(browser, BROWSER_ID);
   giveWayWhileHidden(browser, shell, factory.tracker);
+  refreshWhileShown(browser, shell);
 
   let shown = store.snapshot().vfolders;
   store.subscribe(() => {
