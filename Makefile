@@ -39,7 +39,7 @@ node-check:
 	@node -e '$(NODE_IS_NEW_ENOUGH)' 2>/dev/null || \
 		{ echo "Building the sidebar needs Node.js 20.19 or newer, with npm." >&2; exit 1; }
 
-## Linters, type checks, and every test that needs no root. Needs Chromium or Chrome, and cc.
+## Linters, type checks, and every test that needs no root. Needs Chromium or Chrome, cc, ssh and rsync.
 test: check
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not full' $(ARGS)
 

@@ -24,6 +24,7 @@ from aliquot.cli import (
     servers,
     sessions,
     simulate,
+    ssh,
     team,
     top,
     vfolder,
@@ -53,6 +54,9 @@ app.command()(sessions.wait)
 app.command()(sessions.stop)
 app.command()(sessions.keep)
 app.command("exec")(sessions.execute)
+app.command(context_settings={"allow_interspersed_args": False})(ssh.ssh)
+app.command()(ssh.ssh_config)
+app.command(hidden=True)(ssh.ssh_proxy)
 app.command()(copying.cp)
 app.command()(copying.result)
 app.add_typer(vfolder.app, name="vfolder")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
+from aliquot.control.member_ssh import has_ssh_port, ssh_files
 from aliquot.control.secret_files import Secrets
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.engines.protocol import Capabilities, MemberRef, MemberSpec, Prepared, Program
@@ -12,6 +13,7 @@ from aliquot.model.config import PoolConfig
 from aliquot.model.mlflow import MLFLOW_PORT
 from aliquot.model.quantities import WHOLE
 from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, KERNEL_PORTS, MAIN_PORT
+from aliquot.model.ssh import SSH_PORT
 from aliquot.model.states import Kind
 from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE
 
@@ -36,7 +38,8 @@ _THREAD_VARIABLES = (
 
 
 def port_names(record: SessionRecord) -> tuple[str, ...]:
-    return _RENDEZVOUS_PORT, MLFLOW_PORT, *_PORTS[record.spec.kind]
+    for_peers = (SSH_PORT,) if has_ssh_port(record) else ()
+    return _RENDEZVOUS_PORT, MLFLOW_PORT, *for_peers, *_PORTS[record.spec.kind]
 
 
 def member_specs(
@@ -63,6 +66,8 @@ def member_specs(
     for rank, (member, ref) in enumerate(zip(record.members, refs, strict=True)):
         command, prepared = spec.commands.get(ranks[rank][0], spec.command), everyones[ref]
         files = {_HOSTFILE_NAME: hostfile.encode()}
+        if SSH_PORT in prepared.ports:
+            files |= ssh_files(everyones, prepared, token_for(refs[0].id))
         if spec.kind is Kind.KERNEL:
             ports = {f"{name}_port": prepared.ports[name] for name in KERNEL_PORTS}
             connection = secrets.connection | ports | {"transport": "tcp", "ip": prepared.address}
@@ -89,6 +94,7 @@ def member_specs(
             peers=tuple(each for each in refs if each != ref),
             host_network=pool.network == "host",
             runtime=pool.runtime,
+            ssh_port=prepared.ports.get(SSH_PORT),
         )
 
 

@@ -168,6 +168,8 @@ class MemberSpec:
     """A file of any size, of which only the member can read its copy."""
     outward_ports: tuple[str, ...] = ()
     """Prepared ports of its loopback to which it can connect from the start. See `accept`."""
+    ssh_port: int | None = None
+    """Where its peers reach Aliquot's SSH server. Its `files` then have the key."""
 
 
 class Cause(StrEnum):
@@ -386,7 +388,8 @@ class Engine(Protocol):
 
     async def exec(
         self, ref: MemberRef, command: Sequence[str], terminal: TerminalSize | None = None
-    ) -> Exec: ...
+    ) -> Exec:
+        """The command `SSH_SERVER` is `aliquot.node.ssh`, on a Python that the engine provides."""
 
     async def put_file(self, ref: MemberRef, path: str, data: AsyncIterable[bytes]) -> None:
         """Write a file, whole or not at all. `path` is relative to the working folder."""

@@ -19,7 +19,7 @@ from glob import glob
 from typing import Any
 
 from aliquot.node import supervisor
-from aliquot.node.linux import read_proc
+from aliquot.node.linux import first_variables, read_proc
 from aliquot.node.status_file import BOOT_ID_FILE
 
 SOCKET_NAME = "init.sock"
@@ -113,9 +113,7 @@ def _supervise(files: list[int]) -> int:
 
 
 def _fit_to_the_image(job: dict[str, Any]) -> None:
-    # Not `os.environ`, to which Python has added.
-    pairs = (pair.partition("=") for pair in read_proc("/proc/self/environ").split("\0") if pair)
-    job["env"] = {name: value for name, _, value in pairs} | job["env"]
+    job["env"] = first_variables() | job["env"]
     if job["preload"] and (glob("/lib/ld-musl-*") or not glob("/lib*/ld-linux-*")):
         # Every program would fail to start, and CUDA needs glibc anyway.
         job["preload"] = None

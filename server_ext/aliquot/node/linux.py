@@ -140,6 +140,13 @@ def _listed_children(pid: int) -> list[int]:
     return [int(child) for text in lists for child in text.split()]
 
 
+def first_variables() -> dict[str, str]:
+    """Those that this process was given. Python has added to `os.environ`."""
+    with open("/proc/self/environ", "rb") as file:
+        pairs = (os.fsdecode(pair).partition("=") for pair in file.read().split(b"\0") if pair)
+    return {name: value for name, _, value in pairs}
+
+
 def descendants(pid: int) -> list[int]:
     # Reading every process is the slow way, for kernels built without the `children` files.
     table = None if os.path.exists("/proc/thread-self/children") else _children_by_parent()

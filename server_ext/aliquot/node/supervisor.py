@@ -54,6 +54,7 @@ class Supervisor:
         self._memory_due: float | None = None
         self._kill_due: float | None = None
         self._is_terminated = False
+        self._ssh_server: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
         self._selector = selectors.DefaultSelector()
@@ -93,7 +94,14 @@ class Supervisor:
             limits=self._status["limits"] | limits,
         )
 
-        files = [os.open(os.devnull, os.O_RDONLY)]
+        if job["ssh"]:
+            self._open_ssh_port()
+        self._main = self._launch_logged(job["command"], os.open(os.devnull, os.O_RDONLY))
+        with suppress(OSError):  # It runs, even if a full disk keeps us from saying so.
+            self._publish(state=status_file.RUNNING)
+
+    def _launch_logged(self, command: list[str], stdin: int) -> "subprocess.Popen[bytes]":
+        files = [stdin]
         for stream in (STDOUT, STDERR):
             read_end, write_end = os.pipe()
             os.set_blocking(read_end, False)
@@ -101,12 +109,10 @@ class Supervisor:
             self._on_readable(read_end, partial(self._copy_output, read_end))
             files.append(write_end)
         try:
-            self._main = launch(job["command"], job, files, self._memory)
+            return launch(command, self._job, files, self._memory)
         finally:
             for file in files:
                 os.close(file)
-        with suppress(OSError):  # It runs, even if a full disk keeps us from saying so.
-            self._publish(state=status_file.RUNNING)
 
     def _finish(self) -> None:
         for pipe in list(self._pipes):
@@ -147,6 +153,9 @@ class Supervisor:
             if pid == self._main.pid and self._main.returncode is None:
                 self._main.returncode = self._status["exit_code"] = code
                 self._end("exited", _LEFTOVER_GRACE)
+            if self._ssh_server and pid == self._ssh_server.pid:
+                self._ssh_server.returncode, self._ssh_server = code, None
+                self._open_ssh_port()
             for connection, process in self._execs.items():
                 if pid == process.pid and process.returncode is None:
                     process.returncode = code
@@ -195,6 +204,27 @@ class Supervisor:
     def _on_termination(self, *_signal: object) -> None:
         self._is_terminated = True
         self._end("lost", self._job["stop_grace"])
+
+    # SSH from the other members
+
+    def _open_ssh_port(self) -> None:
+        """The server starts with the first connection, so that most members never pay for it."""
+        try:
+            listener = socket.create_server(("", self._job["ssh"]["port"]))
+        except OSError as error:
+            self._log.write(STDERR, f"aliquot: Cannot listen for SSH: {error}\n".encode())
+        else:
+            self._on_readable(listener, partial(self._serve_ssh, listener))
+
+    def _serve_ssh(self, listener: socket.socket) -> None:
+        self._selector.unregister(listener)
+        if self._kill_due is not None:
+            return listener.close()
+        try:
+            self._ssh_server = self._launch_logged(self._job["ssh"]["command"], listener.detach())
+        except LaunchError as error:
+            self._log.write(STDERR, f"aliquot: {error}\n".encode(errors="replace"))
+        return None
 
     # Output and status
 

@@ -1,12 +1,15 @@
 """The process engine: members are process trees on the controller's machine."""
 
 import asyncio
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import aliquot
 from aliquot.client import logging_out
 from aliquot.engines.cache.local import LocalCache
 from aliquot.engines.content import content_of
@@ -180,6 +183,12 @@ class ProcessEngine(Supervised):
 
     def _supervisor(self, ref: MemberRef) -> int:
         return int(self._running(ref)["pid"])
+
+    def _ssh_server(self) -> list[str]:
+        """The member's variables and folder may be for another Python, so it uses neither."""
+        path = [*filter(os.path.isabs, sys.path), str(Path(aliquot.__file__).parents[1])]
+        program = f"import sys; sys.path = {path!r}; import aliquot.node.ssh.__main__"
+        return [sys.executable, "-I", "-S", "-X", "utf8", "-c", program]
 
     def _log_folder(self, ref: MemberRef) -> Path:
         return self._context.state_folder / "logs" / ref.id

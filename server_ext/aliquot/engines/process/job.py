@@ -133,6 +133,7 @@ def build_job(
         "memory": grant.memory,
         "cgroups": context.settings.cgroups,
         "in_container": spec.program.image is not None,
+        "ssh": None,
         "time_limit": spec.time_limit,
         "stop_grace": context.settings.stop_grace,
         "status": {

@@ -39,6 +39,7 @@ from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import InvalidInput
 from aliquot.model.frames import Output, Stream
 from aliquot.model.requests import TerminalSize
+from aliquot.model.ssh import SSH_SERVER
 from aliquot.model.states import Reason
 from aliquot.model.topology import Topology
 from aliquot.node import log_files, status_file
@@ -111,6 +112,10 @@ class Supervised(ABC):
     @abstractmethod
     def _supervisor(self, ref: MemberRef) -> int:
         """Its process id, as we see it. Raises `EngineError` unless it runs."""
+
+    @abstractmethod
+    def _ssh_server(self) -> list[str]:
+        """The command, as a member can run it."""
 
     async def _for_member(self, ref: MemberRef, work: Callable[[], T]) -> T:
         """Do something to its files, with no more rights than it has."""
@@ -314,6 +319,8 @@ class Supervised(ABC):
     async def exec(
         self, ref: MemberRef, command: Sequence[str], terminal: TerminalSize | None = None
     ) -> Exec:
+        if tuple(command) == SSH_SERVER:
+            command = self._ssh_server()
         return ProcessExec(self._folder(ref), command, terminal)
 
     async def put_file(self, ref: MemberRef, path: str, data: AsyncIterable[bytes]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.client.sockets import peer_of
+from aliquot.engines.docker import runtime
 from aliquot.engines.docker.helper.workdir import Workdir
 from aliquot.engines.docker.layout import (
     CONTROLLER_SOCKET,
@@ -33,6 +34,7 @@ from aliquot.engines.protocol import EngineContext, EngineError, MemberRef, Memb
 from aliquot.engines.threads import to_the_end
 from aliquot.hardware.machine import Machine
 from aliquot.model.files import is_shared
+from aliquot.model.ssh import CONFIG_FILE, KEY_FILE
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import container, linux, status_file
@@ -41,6 +43,7 @@ from aliquot.storage.ownership import open_up
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _POLL = 0.002
+_FILES = MemberFolder(Path(MEMBER)).files
 
 
 def _is_guest(folder: Path) -> bool:
@@ -52,6 +55,14 @@ def _lay_out_vfolders(folder: Path, spec: MemberSpec) -> None:
         name = mount.place.partition("/")[0]
         if mount.at_home and not os.path.lexists(folder / "home" / name):
             (folder / "home" / name).symlink_to(f"{VFOLDERS}/{name}")
+
+
+def _introduce_peers(folder: Path) -> None:
+    """Unless `.ssh` is a vfolder, which is its owner's to set up."""
+    with suppress(FileExistsError):
+        (folder / "home/.ssh").mkdir(mode=0o700)
+        (folder / "home/.ssh/config").touch(mode=0o600)
+        (folder / "home/.ssh/config").write_text(f"Include {_FILES / CONFIG_FILE}\n")
 
 
 class ContainerMembers(Supervised):
@@ -92,6 +103,8 @@ class ContainerMembers(Supervised):
                 (folder / name).write_text(text)
             if not (folder / "workdir").exists():  # From then on, the member may have been here.
                 _lay_out_vfolders(folder, spec)
+                if spec.ssh_port:
+                    _introduce_peers(folder)
             status_file.lay_ballast(str(folder))
             if is_copy := not is_shared(workdir, self._config.shared):
                 (folder / "work").mkdir(exist_ok=True)
@@ -213,6 +226,9 @@ class ContainerMembers(Supervised):
         job = build_job(spec, self._context, topology, confined, around, Path(MEMBER), logs)
         if devices and grant.memory:
             job["status"]["limits"]["numa"] = True, "the container's cpuset"
+        if spec.ssh_port:
+            command = [*self._ssh_server(), str(_FILES / KEY_FILE)]
+            job["ssh"] = {"port": spec.ssh_port, "command": command}
         wholes = wholes_of(spec)
         mounts = [
             asdict(mount) | {"root": wholes.get(mount, f"{VFOLDERS}/{mount.place}")}
@@ -260,6 +276,9 @@ class ContainerMembers(Supervised):
         with explained("reach the member"), self._init(ref) as init:
             pid = peer_of(init).pid
         return next(iter(linux.descendants(pid)), pid)
+
+    def _ssh_server(self) -> list[str]:
+        return runtime.python("aliquot.node.ssh")
 
     def _log_folder(self, ref: MemberRef) -> Path:
         return self._folder(ref).path / "log"
