@@ -29,6 +29,8 @@ IN_THE_PROJECT = USERS - {"stranger"}
 READERS = OWNER | {"peer", "lead"}
 """The owner's vfolder is shared with `peer` to read, and with `lead` to write."""
 WRITERS = READERS - {"peer"}
+GUESTS = OWNER | {"peer"}
+"""The owner's app and service are shared with `peer`."""
 
 # Who may, and a request that is sound. With a status, it is the answer to those who may.
 RULES = {
@@ -87,6 +89,21 @@ RULES = {
     "POST keys": (PEOPLE, {}),
     "POST keys/{name}/revoke": ({"owner", "admin"},),
     "POST sessions/{id}/sync": (OWNER, {}),
+    "GET app-templates": (USERS,),
+    "GET apps": (USERS,),
+    "POST sessions/{id}/apps": (OWNER, {"port": 1}, 409),
+    "POST projects/{name}/mlflow/app": (IN_THE_PROJECT, None, 409),
+    "POST apps/{app}/tickets": (GUESTS,),
+    "POST apps/{name}/passes": (EVERYONE, {"ticket": "guessed"}, 401),
+    "POST apps/{app}/shares": (OWNER, {"party": "peer"}),
+    "POST apps/{app}/close": (OWNER,),
+    "GET services": (USERS,),
+    "POST services": (USERS, {"name": "x", "command": ["true"], "pool": "absent"}, 400),
+    "GET services/{service}": (GUESTS,),
+    "POST services/{service}": (OWNER, {}),
+    "POST services/{service}/scale": (OWNER, {"replicas": 0}),
+    "POST services/{service}/shares": (OWNER, {"party": "peer"}),
+    "POST services/{service}/remove": (OWNER,),
     "GET volumes": (USERS,),
     "GET vfolders": (USERS,),
     "POST vfolders": (USERS, {"name": "x", "volume": "absent"}, 400),
@@ -121,14 +138,17 @@ RULES = {
 FORWARDERS = {
     "aliquot.server.forwarding.RequestForwarder",
     "aliquot.server.forwarding.SocketForwarder",
+    "aliquot.server.passages.ProxyForwarder",
+    "aliquot.server.web.gateway.Gateway",
 }
-"""They lead to the routes above."""
+"""They lead to the routes above, or to the `proxy` routes that tests/web tries."""
 FOR_JUPYTERS_USER = {
     "aliquot.server.kernels.routes.KernelspecsHandler",
     "aliquot.server.login_routes.LoginHandler",
     "aliquot.server.login_routes.LogoutHandler",
     "aliquot.server.sidebar._JobsHandler",
     "aliquot.server.sidebar._MlflowHandler",
+    "aliquot.server.terminals.TerminalsHandler",
     "aliquot.server.sidebar._OutputsHandler",
 }
 """So are all of Jupyter's own, but for those that it leaves open:"""
@@ -206,7 +226,15 @@ def aimed_at_the_owner(team, path):
                 team.owner.vfolders.remove("old")
             team.owner.vfolders.create("old")
     vfolders = {"vfolder": "owner+data", "trashed": "owner+old", "upload": "none"}
-    return path.format(id=session, name=name, port=team.port, **vfolders)
+    app = None
+    if "{app}" in path:
+        app = team.owner.apps.open(team.job.id, int(team.port)).id
+        team.owner.apps.share(app, "peer")
+    if "{service}" in path and not team.owner.services.list():
+        team.owner.services.create("model", [PRIVATE], replicas=0, labels={PRIVATE: PRIVATE})
+        team.owner.services.share("model", "peer")
+    served = {"app": app, "service": "owner+model"}
+    return path.format(id=session, name=name, port=team.port, **vfolders, **served)
 
 
 def attempt(server, method, path, key, body=None, **options):
@@ -232,6 +260,8 @@ def test_every_route_of_the_api_keeps_its_rule_and_its_owners_secrets(team, thro
         (method, pattern), (allowed, body, status) = route.split(), (*RULES[route], None, None)[:3]
         path = aimed_at_the_owner(team, pattern)
         for who in sorted(EVERYONE, key=allowed.__contains__):
+            if pattern.endswith(("{app}/close", "{service}/remove")):
+                path = aimed_at_the_owner(team, pattern)
             got, said = attempt(team.servers[through], method, path, team.keys[who], body)
             if who in allowed:
                 is_right = got == status if status else got < 300

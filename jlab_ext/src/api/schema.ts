@@ -4,6 +4,142 @@
  */
 
 export interface paths {
+    "/app-templates": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List what can be started as an app. */
+        get: operations["app_templates"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/apps": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the caller's apps, and those that are shared with them. */
+        get: operations["apps"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sessions/{id}/apps": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Start a template in a running member, or name one of its ports. Answers once it listens. */
+        post: operations["open_app"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/projects/{name}/mlflow/app": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Offer a project's hosted MLflow server as an app, to the project's members. */
+        post: operations["mlflow_app"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/apps/{app}/tickets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Make a link by which one browser enters an app. A template that has ended is started. */
+        post: operations["enter_app"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/apps/{name}/passes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Use a ticket up. An app's host does this for a browser. */
+        post: operations["redeem_ticket"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/apps/{app}/shares": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Let a user or a project use an app, with all the rights that the app gives; or no longer. */
+        post: operations["share_app"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/apps/{app}/close": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** End a template's processes, and forget the app. A port's own server goes on. */
+        post: operations["close_app"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/cache": {
         parameters: {
             query?: never;
@@ -787,6 +923,93 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/services": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the caller's services, and those that are shared with them. */
+        get: operations["services"];
+        put?: never;
+        /** Keep replicas of a server running behind one address, or refuse what could never run. */
+        post: operations["create_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/services/{service}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show a service, found by its id, by `OWNER+NAME`, or by its name. */
+        get: operations["show_service"];
+        put?: never;
+        /** Make a new revision, and begin to replace the replicas one by one. */
+        post: operations["update_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/services/{service}/scale": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Change the number of replicas. Those that go finish their answers first. */
+        post: operations["scale_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/services/{service}/shares": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Let a user or a project call a service; or no longer. */
+        post: operations["share_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/services/{service}/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Forget a service and erase its secrets. Its replicas finish their answers, and stop. */
+        post: operations["remove_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/users": {
         parameters: {
             query?: never;
@@ -866,7 +1089,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Remove a project that has no unfinished sessions or vfolders. Its usage stays on record. */
+        /** Remove a project that has no unfinished sessions, services or vfolders. Its usage is kept. */
         post: operations["remove_project"];
         delete?: never;
         options?: never;
@@ -1379,6 +1602,80 @@ export interface components {
             gpu: number | null;
             /** Gpu Memory */
             gpu_memory: number | null;
+        };
+        /** AppPass */
+        AppPass: {
+            /**
+             * Token
+             * @description Good for this app's `proxy` route, and for nothing else.
+             */
+            token: string;
+            /**
+             * Path
+             * @description Of its first page.
+             */
+            path: string;
+        };
+        /** AppRequest */
+        AppRequest: {
+            /**
+             * Template
+             * @description Start that, unless it runs already with these parameters.
+             * @default null
+             */
+            template?: string | null;
+            /**
+             * Parameters
+             * @default {}
+             */
+            parameters?: {
+                [key: string]: string;
+            };
+            /**
+             * Port
+             * @description Instead: one on which the member listens.
+             * @default null
+             */
+            port?: number | null;
+            /**
+             * Member
+             * @description By default the first.
+             * @default null
+             */
+            member?: string | null;
+        };
+        /** AppView */
+        AppView: {
+            /** Id */
+            id: string;
+            /** Title */
+            title: string;
+            /** Owner */
+            owner: string;
+            /** Session Id */
+            session_id: string;
+            /** Session Name */
+            session_name: string;
+            /** Member */
+            member: string;
+            /** Template */
+            template: string | null;
+            /** Parameters */
+            parameters: {
+                [key: string]: string;
+            };
+            /**
+             * Port
+             * @description Inside its member.
+             */
+            port: number | null;
+            /** Shared With */
+            shared_with: string[];
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
         };
         /** ArrayRequest */
         ArrayRequest: {
@@ -3028,6 +3325,11 @@ export interface components {
             /** Priority */
             priority: number | null;
         };
+        /** Redemption */
+        Redemption: {
+            /** Ticket */
+            ticket: string;
+        };
         /** RelocateRequest */
         RelocateRequest: {
             /** Volume */
@@ -3043,6 +3345,25 @@ export interface components {
         RenameRequest: {
             /** Name */
             name: string;
+        };
+        /** ReplicaView */
+        ReplicaView: {
+            /** Session Id */
+            session_id: string;
+            /** Revision */
+            revision: number;
+            /**
+             * State
+             * @description `queued`, `starting`, `ready`, `draining` or `stopping`.
+             */
+            state: string;
+            /** Message */
+            message: string | null;
+            /**
+             * Requests
+             * @description Those that it is answering now.
+             */
+            requests: number;
         };
         /** RequestedView */
         RequestedView: {
@@ -3158,6 +3479,571 @@ export interface components {
              * @default null
              */
             command?: string[] | null;
+        };
+        /** Scaling */
+        Scaling: {
+            /** Replicas */
+            replicas: number;
+        };
+        /**
+         * ServiceChange
+         * @description What it leaves out stays as it is. `env`, `secrets` and `labels` are added to.
+         */
+        ServiceChange: {
+            /**
+             * Port
+             * @description Where a replica listens, if not on the port that it is given as `ALIQUOT_PORT`.
+             * @default null
+             */
+            port?: number | null;
+            /**
+             * Health
+             * @description A path that answers 2xx or 3xx when it is well. With none, it need only accept.
+             * @default null
+             */
+            health?: string | null;
+            /**
+             * Start Timeout
+             * @description How long a running replica may take to become healthy.
+             * @default 600
+             */
+            start_timeout?: number | string;
+            /**
+             * Drain Timeout
+             * @description How long one that is being replaced may take to finish its answers.
+             * @default 300
+             */
+            drain_timeout?: number | string;
+            /**
+             * Resend
+             * @description Give a request to another replica if the first breaks off before it begins to answer.
+             * @default true
+             */
+            resend?: boolean;
+            /**
+             * Gpu
+             * @description A share of one GPU or a number of GPUs: `0.25`, `1/4`, `25%`, `2`.
+             * @default null
+             */
+            gpu?: (number | string) | null;
+            /**
+             * Gpu Memory
+             * @description Instead of `gpu`: the smallest share of one device that holds this much.
+             * @default null
+             */
+            gpu_memory?: (number | string) | null;
+            /**
+             * Gpu Model
+             * @description Words of the model's name, such as `A100`; alternatives are joined by `|`.
+             * @default null
+             */
+            gpu_model?: string | null;
+            /**
+             * Cpu
+             * @description CPUs (hardware threads) to reserve.
+             * @default null
+             */
+            cpu?: (number | string) | null;
+            /**
+             * Memory
+             * @description Memory to reserve, which is also the limit.
+             * @default null
+             */
+            memory?: (number | string) | null;
+            /**
+             * Project
+             * @description By default `default`, or for those who are not in that, the first of their projects.
+             * @default null
+             */
+            project?: string | null;
+            /**
+             * Pool
+             * @description By default `default`, or if the project may not use that, the first that it may.
+             * @default null
+             */
+            pool?: string | null;
+            /**
+             * Selector
+             * @description Labels that a node must have. Alternatives are joined by `|`.
+             * @default {}
+             */
+            selector?: {
+                [key: string]: string;
+            };
+            /**
+             * Time Limit
+             * @default null
+             */
+            time_limit?: (number | string) | null;
+            /**
+             * Priority
+             * @description Higher goes first.
+             * @default 0
+             */
+            priority?: number;
+            /**
+             * Image
+             * @description Run in a container of this image.
+             * @default null
+             */
+            image?: string | null;
+            /**
+             * Members
+             * @description So many members, anywhere. They start together or not at all.
+             * @default null
+             */
+            members?: number | null;
+            /**
+             * Nodes
+             * @description Instead of `members`: so many, each on a node of its own.
+             * @default null
+             */
+            nodes?: number | null;
+            /**
+             * Share Devices
+             * @description Let its members have shares of the same GPU, which NCCL refuses.
+             * @default false
+             */
+            share_devices?: boolean;
+            /**
+             * Preemptible
+             * @description It may be stopped, and queued again, to make room for others.
+             * @default false
+             */
+            preemptible?: boolean;
+            /**
+             * Roles
+             * @description Kinds of member, each with its count, amounts and command. The first leads.
+             * @default {}
+             */
+            roles?: {
+                [key: string]: components["schemas"]["RoleRequest"];
+            };
+            /** @default service */
+            kind?: components["schemas"]["Kind"];
+            /**
+             * Command
+             * @default null
+             */
+            command?: string[] | null;
+            /**
+             * Name
+             * @description It cannot be changed.
+             * @default null
+             */
+            name?: string | null;
+            /**
+             * Environment
+             * @description A conda environment's name, or the folder of a virtual or conda environment.
+             * @default null
+             */
+            environment?: string | null;
+            /**
+             * Workdir
+             * @default null
+             */
+            workdir?: string | null;
+            /**
+             * Mounts
+             * @description Vfolders, each like `NAME[/sub][:ro]`. They appear under `ALIQUOT_VFOLDERS`.
+             * @default []
+             */
+            mounts?: string[];
+            /**
+             * Env
+             * @description Variables that anyone who sees the session can read.
+             * @default {}
+             */
+            env?: {
+                [key: string]: string;
+            };
+            /**
+             * Secrets
+             * @description Write-only variables, erased when the session ends.
+             * @default {}
+             */
+            secrets?: {
+                [key: string]: string;
+            };
+            /**
+             * Labels
+             * @default {}
+             */
+            labels?: {
+                [key: string]: string;
+            };
+            /**
+             * Retries
+             * @description How many more attempts a failed session gets.
+             * @default 0
+             */
+            retries?: number;
+            /**
+             * After
+             * @description Sessions or arrays that must succeed first. If one does not, this is cancelled.
+             * @default []
+             */
+            after?: string[];
+            /**
+             * Start At
+             * @description It joins the queue at this time.
+             * @default null
+             */
+            start_at?: string | null;
+            /**
+             * Idempotency Key
+             * @description Submitting again with the same key returns the first session.
+             * @default null
+             */
+            idempotency_key?: string | null;
+            /** @default null */
+            caller?: components["schemas"]["Caller"] | null;
+            /** @default null */
+            kernel?: components["schemas"]["KernelRequest"] | null;
+            /**
+             * Bundle
+             * @description The copy of the caller's working folder, from the route `bundles`; empty for none.
+             * @default null
+             */
+            bundle?: string | null;
+            /**
+             * Input
+             * @description A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`.
+             * @default null
+             */
+            input?: string | null;
+            /**
+             * Grace
+             * @description Stop the session this long after the last client has ceased to hold it.
+             * @default null
+             */
+            grace?: (number | string) | null;
+            /**
+             * @description Track it as one run, on the server in its `MLFLOW_TRACKING_URI` or else on its project's.
+             * @default null
+             */
+            mlflow?: components["schemas"]["MlflowRequest"] | null;
+            /**
+             * Replicas
+             * @default 1
+             */
+            replicas?: number;
+        };
+        /**
+         * ServiceRequest
+         * @description Amounts are for each replica.
+         */
+        ServiceRequest: {
+            /**
+             * Port
+             * @description Where a replica listens, if not on the port that it is given as `ALIQUOT_PORT`.
+             * @default null
+             */
+            port?: number | null;
+            /**
+             * Health
+             * @description A path that answers 2xx or 3xx when it is well. With none, it need only accept.
+             * @default null
+             */
+            health?: string | null;
+            /**
+             * Start Timeout
+             * @description How long a running replica may take to become healthy.
+             * @default 600
+             */
+            start_timeout?: number | string;
+            /**
+             * Drain Timeout
+             * @description How long one that is being replaced may take to finish its answers.
+             * @default 300
+             */
+            drain_timeout?: number | string;
+            /**
+             * Resend
+             * @description Give a request to another replica if the first breaks off before it begins to answer.
+             * @default true
+             */
+            resend?: boolean;
+            /**
+             * Gpu
+             * @description A share of one GPU or a number of GPUs: `0.25`, `1/4`, `25%`, `2`.
+             * @default null
+             */
+            gpu?: (number | string) | null;
+            /**
+             * Gpu Memory
+             * @description Instead of `gpu`: the smallest share of one device that holds this much.
+             * @default null
+             */
+            gpu_memory?: (number | string) | null;
+            /**
+             * Gpu Model
+             * @description Words of the model's name, such as `A100`; alternatives are joined by `|`.
+             * @default null
+             */
+            gpu_model?: string | null;
+            /**
+             * Cpu
+             * @description CPUs (hardware threads) to reserve.
+             * @default null
+             */
+            cpu?: (number | string) | null;
+            /**
+             * Memory
+             * @description Memory to reserve, which is also the limit.
+             * @default null
+             */
+            memory?: (number | string) | null;
+            /**
+             * Project
+             * @description By default `default`, or for those who are not in that, the first of their projects.
+             * @default null
+             */
+            project?: string | null;
+            /**
+             * Pool
+             * @description By default `default`, or if the project may not use that, the first that it may.
+             * @default null
+             */
+            pool?: string | null;
+            /**
+             * Selector
+             * @description Labels that a node must have. Alternatives are joined by `|`.
+             * @default {}
+             */
+            selector?: {
+                [key: string]: string;
+            };
+            /**
+             * Time Limit
+             * @default null
+             */
+            time_limit?: (number | string) | null;
+            /**
+             * Priority
+             * @description Higher goes first.
+             * @default 0
+             */
+            priority?: number;
+            /**
+             * Image
+             * @description Run in a container of this image.
+             * @default null
+             */
+            image?: string | null;
+            /**
+             * Members
+             * @description So many members, anywhere. They start together or not at all.
+             * @default null
+             */
+            members?: number | null;
+            /**
+             * Nodes
+             * @description Instead of `members`: so many, each on a node of its own.
+             * @default null
+             */
+            nodes?: number | null;
+            /**
+             * Share Devices
+             * @description Let its members have shares of the same GPU, which NCCL refuses.
+             * @default false
+             */
+            share_devices?: boolean;
+            /**
+             * Preemptible
+             * @description It may be stopped, and queued again, to make room for others.
+             * @default false
+             */
+            preemptible?: boolean;
+            /**
+             * Roles
+             * @description Kinds of member, each with its count, amounts and command. The first leads.
+             * @default {}
+             */
+            roles?: {
+                [key: string]: components["schemas"]["RoleRequest"];
+            };
+            /** @default service */
+            kind?: components["schemas"]["Kind"];
+            /**
+             * Command
+             * @description An argument vector. No shell reads it.
+             */
+            command: string[];
+            /** Name */
+            name: string;
+            /**
+             * Environment
+             * @description A conda environment's name, or the folder of a virtual or conda environment.
+             * @default null
+             */
+            environment?: string | null;
+            /**
+             * Workdir
+             * @default null
+             */
+            workdir?: string | null;
+            /**
+             * Mounts
+             * @description Vfolders, each like `NAME[/sub][:ro]`. They appear under `ALIQUOT_VFOLDERS`.
+             * @default []
+             */
+            mounts?: string[];
+            /**
+             * Env
+             * @description Variables that anyone who sees the session can read.
+             * @default {}
+             */
+            env?: {
+                [key: string]: string;
+            };
+            /**
+             * Secrets
+             * @description Write-only variables, erased when the session ends.
+             * @default {}
+             */
+            secrets?: {
+                [key: string]: string;
+            };
+            /**
+             * Labels
+             * @default {}
+             */
+            labels?: {
+                [key: string]: string;
+            };
+            /**
+             * Retries
+             * @description How many more attempts a failed session gets.
+             * @default 0
+             */
+            retries?: number;
+            /**
+             * After
+             * @description Sessions or arrays that must succeed first. If one does not, this is cancelled.
+             * @default []
+             */
+            after?: string[];
+            /**
+             * Start At
+             * @description It joins the queue at this time.
+             * @default null
+             */
+            start_at?: string | null;
+            /**
+             * Idempotency Key
+             * @description Submitting again with the same key returns the first session.
+             * @default null
+             */
+            idempotency_key?: string | null;
+            /** @default null */
+            caller?: components["schemas"]["Caller"] | null;
+            /** @default null */
+            kernel?: components["schemas"]["KernelRequest"] | null;
+            /**
+             * Bundle
+             * @description The copy of the caller's working folder, from the route `bundles`; empty for none.
+             * @default null
+             */
+            bundle?: string | null;
+            /**
+             * Input
+             * @description A file from the same route. Each member has it at `ALIQUOT_INPUT`, and for `{input}`.
+             * @default null
+             */
+            input?: string | null;
+            /**
+             * Grace
+             * @description Stop the session this long after the last client has ceased to hold it.
+             * @default null
+             */
+            grace?: (number | string) | null;
+            /**
+             * @description Track it as one run, on the server in its `MLFLOW_TRACKING_URI` or else on its project's.
+             * @default null
+             */
+            mlflow?: components["schemas"]["MlflowRequest"] | null;
+            /**
+             * Replicas
+             * @default 1
+             */
+            replicas?: number;
+        };
+        /** ServiceView */
+        ServiceView: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /**
+             * Full Name
+             * @description `OWNER+NAME`.
+             */
+            full_name: string;
+            /** Owner */
+            owner: string;
+            /** Project */
+            project: string;
+            /**
+             * Path
+             * @description Its address, below the controller's URL.
+             */
+            path: string;
+            /**
+             * State
+             * @description `starting`, `ready`, `updating`, `degraded`, `failing` or `stopped`.
+             */
+            state: string;
+            /** Message */
+            message: string | null;
+            /**
+             * Replicas
+             * @description How many it should have.
+             */
+            replicas: number;
+            /** Ready */
+            ready: number;
+            /** Revision */
+            revision: number;
+            /**
+             * Rolled Back From
+             * @description The last update, if that never became healthy.
+             */
+            rolled_back_from: number | null;
+            /** Labels */
+            labels: {
+                [key: string]: string;
+            };
+            /** Shared With */
+            shared_with: string[];
+            /**
+             * Sessions
+             * @description Empty for those with whom it is only shared.
+             */
+            sessions: components["schemas"]["ReplicaView"][];
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Updated At
+             * Format: date-time
+             */
+            updated_at: string;
+        };
+        /**
+         * ServingEvent
+         * @description Some app or service has changed, so ask for those lists again. It is never replayed.
+         */
+        ServingEvent: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            type: "serving";
+            /** Id */
+            id: number;
         };
         /** SessionEvent */
         SessionEvent: {
@@ -3490,6 +4376,12 @@ export interface components {
             array: components["schemas"]["ArrayView"] | null;
             /** Kernel Id */
             kernel_id: string | null;
+            /**
+             * Service Id
+             * @description Of the service whose replica it is.
+             * @default null
+             */
+            service_id?: string | null;
             mlflow: components["schemas"]["MlflowRunView"] | null;
             /** Notes */
             notes: string[];
@@ -3531,6 +4423,20 @@ export interface components {
             memory: number | null;
             /** Numa Node */
             numa_node: number | null;
+        };
+        /** Sharing */
+        Sharing: {
+            /**
+             * Party
+             * @description A user or a project.
+             */
+            party: string;
+            /**
+             * Shared
+             * @description False takes it back.
+             * @default true
+             */
+            shared?: boolean;
         };
         /** SignalRequest */
         SignalRequest: {
@@ -3629,12 +4535,47 @@ export interface components {
             id: number;
             telemetry: components["schemas"]["NodeTelemetry"];
         };
+        /** TemplateView */
+        TemplateView: {
+            /** Name */
+            name: string;
+            /** Title */
+            title: string;
+            /**
+             * Parameters
+             * @description With their defaults.
+             */
+            parameters: {
+                [key: string]: string;
+            };
+        };
         /** TerminalSize */
         TerminalSize: {
             /** Rows */
             rows: number;
             /** Columns */
             columns: number;
+        };
+        /**
+         * Ticket
+         * @description It admits one browser, once, within a minute.
+         */
+        Ticket: {
+            /**
+             * Label
+             * @description The first label of the app's host name.
+             */
+            label: string;
+            /**
+             * Path
+             * @description With the ticket in its query.
+             */
+            path: string;
+            /**
+             * Origin
+             * @description Where a domain for apps is configured. Otherwise use `LABEL.localhost` and Jupyter's port.
+             */
+            origin: string | null;
         };
         /** TierView */
         TierView: {
@@ -4246,7 +5187,7 @@ export interface components {
              */
             pin?: boolean;
         };
-        Event: components["schemas"]["SnapshotEvent"] | components["schemas"]["SessionEvent"] | components["schemas"]["NodeEvent"] | components["schemas"]["NodeRemovedEvent"] | components["schemas"]["TelemetryEvent"] | components["schemas"]["VfoldersEvent"];
+        Event: components["schemas"]["SnapshotEvent"] | components["schemas"]["SessionEvent"] | components["schemas"]["NodeEvent"] | components["schemas"]["NodeRemovedEvent"] | components["schemas"]["TelemetryEvent"] | components["schemas"]["VfoldersEvent"] | components["schemas"]["ServingEvent"];
     };
     responses: never;
     parameters: never;
@@ -4256,6 +5197,260 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    app_templates: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TemplateView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    apps: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AppView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    open_app: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AppRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AppView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    mlflow_app: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AppView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    enter_app: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                app: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Ticket"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    redeem_ticket: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Redemption"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AppPass"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    share_app: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                app: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Sharing"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AppView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    close_app: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                app: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
     cache: {
         parameters: {
             query?: never;
@@ -5782,6 +6977,233 @@ export interface operations {
                 content: {
                     "text/plain": string;
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    services: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    create_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ServiceRequest"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    show_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                service: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    update_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                service: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ServiceChange"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    scale_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                service: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Scaling"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    share_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                service: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Sharing"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ServiceView"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorReply"];
+                };
+            };
+        };
+    };
+    remove_service: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                service: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {

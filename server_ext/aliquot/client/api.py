@@ -124,17 +124,21 @@ class Api:
         workdir: str | None = None,
     ) -> SessionView:
         """The request's own `caller`, if it has one, stands for those two."""
-        reply = await self._submit("sessions", request, variables, workdir)
+        reply = await self.submit_to("sessions", request, variables, workdir)
         return SessionView.model_validate(reply)
 
     async def submit_array(
         self, request: ArrayRequest, workdir: str | None = None
     ) -> list[SessionView]:
-        reply = await self._submit("arrays", request, os.environ, workdir)
+        reply = await self.submit_to("arrays", request, os.environ, workdir)
         return [SessionView.model_validate(session) for session in reply]
 
-    async def _submit(
-        self, route: str, request: SessionRequest, variables: Mapping[str, str], workdir: str | None
+    async def submit_to(
+        self,
+        route: str,
+        request: SessionRequest,
+        variables: Mapping[str, str] = os.environ,
+        workdir: str | None = None,
     ) -> Any:
         """`variables` are sent only to a controller of this account and machine."""
         body = request.model_dump(mode="json", exclude_unset=True)

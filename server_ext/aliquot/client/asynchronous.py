@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 
 from aliquot.client import output, results
 from aliquot.client.api import Api
+from aliquot.client.apps import AsyncApps
 from aliquot.client.cache import AsyncCache
 from aliquot.client.connection import Connection
 from aliquot.client.destination import find_destination
@@ -27,6 +28,7 @@ from aliquot.client.options import (
     session_request,
     size_request,
 )
+from aliquot.client.services import AsyncServices
 from aliquot.client.team_api import TeamApi
 from aliquot.client.vfolders.managing import AsyncVfolders
 from aliquot.client.working_copy import WorkingCopy
@@ -39,7 +41,7 @@ from aliquot.model.states import State
 from aliquot.model.team_views import UsageRow
 from aliquot.model.validation import validated
 from aliquot.model.vfolder_views import SyncView
-from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
+from aliquot.model.views import Event, HistoryEntry, Info, Preview, SessionView
 
 
 class SessionFields:
@@ -203,6 +205,14 @@ class AsyncClient:
         return AsyncCache(self._api.connection)
 
     @property
+    def apps(self) -> AsyncApps:
+        return AsyncApps(self._api.connection)
+
+    @property
+    def services(self) -> AsyncServices:
+        return AsyncServices(self._api)
+
+    @property
     def mlflow(self) -> AsyncMlflow:
         return self._mlflow
 
@@ -283,6 +293,10 @@ class AsyncClient:
         """Your unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
         views = await self._api.sessions(all=all, everyone=everyone, limit=limit)
         return [AsyncSession(self._api, view) for view in views]
+
+    async def info(self) -> Info:
+        """The controller's version, and who you are to it."""
+        return await self._api.info()
 
     async def nodes(self) -> list[NodeView]:
         return await self._api.nodes()

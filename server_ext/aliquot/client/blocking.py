@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, Self, Unpack
 
 from aliquot.client import results
+from aliquot.client.apps import Apps
 from aliquot.client.asynchronous import AsyncClient, AsyncSession, SessionFields
 from aliquot.client.background_loop import iterate, run, schedule
 from aliquot.client.cache import Cache
@@ -21,11 +22,12 @@ from aliquot.client.options import (
     SizeOptions,
     SubmitOptions,
 )
+from aliquot.client.services import Services
 from aliquot.client.vfolders.managing import Vfolders
 from aliquot.model.node_views import NodeTelemetry, NodeView
 from aliquot.model.team_views import UsageRow
 from aliquot.model.vfolder_views import SyncView
-from aliquot.model.views import Event, HistoryEntry, Preview, SessionView
+from aliquot.model.views import Event, HistoryEntry, Info, Preview, SessionView
 
 
 class Session(SessionFields):
@@ -141,6 +143,14 @@ class Client:
         return Cache(lambda: self._async.cache)
 
     @property
+    def apps(self) -> Apps:
+        return Apps(lambda: self._async.apps)
+
+    @property
+    def services(self) -> Services:
+        return Services(lambda: self._async.services)
+
+    @property
     def mlflow(self) -> Mlflow:
         return Mlflow(lambda: self._async.mlflow)
 
@@ -201,6 +211,10 @@ class Client:
         """Your unfinished sessions, oldest first; with `all`, also the last `limit` ended ones."""
         found = run(self._async.sessions(all, limit, everyone=everyone))
         return [Session(self, each.info) for each in found]
+
+    def info(self) -> Info:
+        """The controller's version, and who you are to it."""
+        return run(self._async.info())
 
     def nodes(self) -> list[NodeView]:
         return run(self._async.nodes())

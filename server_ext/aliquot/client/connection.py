@@ -5,10 +5,18 @@ import json
 import math
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Mapping,
+)
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlencode
@@ -22,6 +30,7 @@ from aliquot.client import starting
 from aliquot.client.destination import Destination, find_destination
 from aliquot.client.login import saved_login
 from aliquot.client.sockets import short_path
+from aliquot.model import http
 from aliquot.model.errors import (
     AliquotError,
     InvalidInput,
@@ -38,6 +47,8 @@ _OUTAGE_PAUSE = 1.0
 _SLICE = 1 << 18
 _TIMEOUT = httpx.Timeout(60.0, connect=10.0)
 _SLOW_TIMEOUT = httpx.Timeout(None, connect=10.0)
+# Each of an app's WebSockets holds a connection for as long as it lasts.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 _NETWORK_ERRORS = (httpx.TransportError, OSError, EOFError, InvalidHandshake)
 
 
@@ -107,6 +118,29 @@ class Connection:
         response = await self.send(method, target, content, headers, is_slow=True, stream=True)
         async with aclosing(response), aclosing(pieces()) as content_of_answer:
             yield response, content_of_answer
+
+    async def send_once(
+        self,
+        method: str,
+        target: str,
+        headers: http.Headers,
+        content: bytes | AsyncIterable[bytes] | None,
+    ) -> httpx.Response:
+        """For an app or a service: only these headers and the key, and no time limit."""
+        own = {} if http.value_of(headers, "Authorization") else self._headers(None)
+        url, complete = self._base + target, http.encoded([*headers, *own.items()])
+        timeout = {"timeout": _SLOW_TIMEOUT.as_dict()}
+        request = httpx.Request(method, url, headers=complete, content=content, extensions=timeout)
+
+        async def attempt() -> httpx.Response:
+            try:
+                return await self._client().send(request, stream=True)
+            except httpx.TransportError as error:
+                if isinstance(error, httpx.ConnectError):  # Nothing was sent, so it can be again.
+                    raise
+                raise Unavailable("The controller broke off. Try again.", "broken-off") from None
+
+        return await self._patiently(attempt)
 
     async def request(
         self, method: str, path: str, body: object = None, **query: object
@@ -215,8 +249,8 @@ class Connection:
 
     async def close(self) -> None:
         if self._http:
-            http, self._http = self._http, None
-            await http.aclose()
+            client, self._http = self._http, None
+            await client.aclose()
         self._resources.close()
 
     def _client(self) -> httpx.AsyncClient:
@@ -224,9 +258,14 @@ class Connection:
             transport = None
             if self._socket_file:
                 address = self._resources.enter_context(short_path(self._socket_file))
-                transport = httpx.AsyncHTTPTransport(uds=address, verify=False)  # There is no TLS.
-            verify = self._base.startswith("https:") and self._trust
-            self._http = httpx.AsyncClient(timeout=_TIMEOUT, transport=transport, verify=verify)
+                transport = httpx.AsyncHTTPTransport(uds=address, verify=False, limits=_LIMITS)
+            self._http = httpx.AsyncClient(
+                timeout=_TIMEOUT,
+                transport=transport,
+                verify=self._base.startswith("https:") and self._trust,
+                limits=_LIMITS,
+                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # They are apps' own.
+            )
         return self._http
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -121,7 +121,7 @@ def size_request(options: Mapping[str, object]) -> Demand:
 
 
 def session_request(command: object, options: Mapping[str, object]) -> SessionRequest:
-    return validated(SessionRequest, _fields(command, options))
+    return validated(SessionRequest, fields_of(command, options))
 
 
 def array_request(command: object, options: Mapping[str, object]) -> ArrayRequest:
@@ -130,10 +130,10 @@ def array_request(command: object, options: Mapping[str, object]) -> ArrayReques
         indexes = parse_indexes(indexes)
     if isinstance(indexes, Iterable):
         indexes = list(islice(indexes, MAX_ARRAY + 1))
-    return validated(ArrayRequest, _fields(command, {**options, "array": indexes}))
+    return validated(ArrayRequest, fields_of(command, {**options, "array": indexes}))
 
 
-def _fields(command: object, options: Mapping[str, object]) -> dict[str, object]:
+def fields_of(command: object, options: Mapping[str, object]) -> dict[str, object]:
     fields = {**options, "command": command}
     if (after := fields.get("after")) is not None:
         parents = after if isinstance(after, list | tuple | set) else [after]

@@ -22,7 +22,7 @@ class Access(StrEnum):
     """The session's owner, or an administrator of its project."""
     OWNER = "owner"
     READER = "reader"
-    """Of a vfolder, as are the next two. To anyone else it does not exist."""
+    """Of a vfolder, an app or a service, as are the next two. To others it does not exist."""
     WRITER = "writer"
     MANAGER = "manager"
     """Its owner. Of a project's: whoever made it, and the project's administrators."""

@@ -27,6 +27,15 @@ class Authentication:
         """For what is done later on their behalf."""
         return _principal(self._team.user(user), "")
 
+    async def again(self, user: str, credential: str) -> Principal:
+        """Someone who showed that credential earlier, if it is still good."""
+        kind, _, name = credential.partition(":")
+        if kind == "member":
+            return await self._identify(f"token {self._tokens.issue(name)}", is_own_account=False)
+        if kind == "key":
+            self._keys.still_valid(name)
+        return await self._confirmed(user, credential)
+
     async def _identify(self, authorization: str | None, is_own_account: bool) -> Principal:
         if authorization is None and is_own_account:
             return _principal(self._team.user(self._team.owner), "account")
@@ -41,10 +50,13 @@ class Authentication:
         if self._hub and not token.startswith(keys.PREFIX):
             return _principal(await self._hub.user_of(token), "hub")
         key = self._keys.verify(token)
-        user = self._team.user(key.user)
+        return await self._confirmed(key.user, f"key:{key.id}")
+
+    async def _confirmed(self, name: str, credential: str) -> Principal:
+        user = self._team.user(name)
         if self._hub and user.source is Source.HUB:
             user = await self._hub.confirm(user.name)
-        return _principal(user, f"key:{key.id}")
+        return _principal(user, credential)
 
 
 def _principal(user: User, credential: str) -> Principal:

@@ -38,6 +38,7 @@ from aliquot.control.sessions import Sessions
 from aliquot.control.submissions import Submissions
 from aliquot.control.team import Team
 from aliquot.control.vfolders.parts import Vfolders
+from aliquot.control.web.parts import Web
 from aliquot.db.database import Database
 from aliquot.db.records import SessionRecord
 from aliquot.db.store import Store
@@ -113,6 +114,22 @@ class Controller:
         self.reclaimer = Reclaimer(
             sessions, inventory, scheduler, self.activity, self.members, self._secrets
         )
+        self.web = Web(
+            home.state,
+            config.apps,
+            tokens.secret_for("apps"),
+            sessions,
+            self.members,
+            self.submissions,
+            team,
+            self.authentication,
+            self.audit,
+            self.activity,
+            mlflow.hosted,
+            scheduler.run,
+            lambda record: self._whole_view(record).message,
+        )
+        self.files.needed_later = self.web.services.definitions.uploads
         self._leases = Leases(sessions, self.reclaimer.outwait_cell)
         self._enrolment = Enrolment(sessions, inventory)
         self._runner = Runner(
@@ -147,6 +164,7 @@ class Controller:
             parts.push_async_callback(self.vfolders.close)
             parts.push_async_callback(self.mlflow.close)
             parts.push_async_callback(self._runner.close)
+            parts.callback(self.web.close)
             reconciler = Reconciler(self.sessions, self.inventory, self._scheduler, self.files)
             await reconciler.catch_up()
             for work in (
@@ -159,6 +177,11 @@ class Controller:
             ):
                 parts.callback(asyncio.create_task(work).cancel)
             yield self
+
+    @property
+    def has_work(self) -> bool:
+        """A service may be between two tries."""
+        return bool(self.sessions.live) or self.web.services.want_replicas
 
     async def add_node(self, request: NodeRequest) -> NodeView:
         return self.node_view(await self._enrolment.add(request))
@@ -194,13 +217,16 @@ class Controller:
         return self.sessions.get(record.id)
 
     def view(self, principal: Principal, record: SessionRecord) -> SessionView:
-        view = views.session_view(
+        view = self._whole_view(record)
+        return view if principal.may_open(record) else views.outline(view)
+
+    def _whole_view(self, record: SessionRecord) -> SessionView:
+        return views.session_view(
             record,
             self._scheduler.standing(record.id),
             self.inventory.settings_of(record),
             is_borrowing=record.id in self._scheduler.borrowers,
         )
-        return view if principal.may_open(record) else views.outline(view)
 
     async def nodes(self) -> list[NodeView]:
         await self.monitor.refresh_devices()
@@ -246,6 +272,7 @@ class Controller:
             session_id,
             samples,
             self.vfolders.catalogue,
+            self.web,
         )
         with ExitStack() as interests:
             if session_id is None:

@@ -15,12 +15,14 @@ from aliquot.control.queues import Standing
 from aliquot.control.scheduler import Scheduler
 from aliquot.control.sessions import Sessions
 from aliquot.control.vfolders.catalogue import Catalogue
+from aliquot.control.web.parts import Web
 from aliquot.db.records import HistoryRecord, SessionRecord
 from aliquot.model.node_views import NodeView
 from aliquot.model.views import (
     Event,
     NodeEvent,
     NodeRemovedEvent,
+    ServingEvent,
     SessionEvent,
     SessionView,
     SnapshotEvent,
@@ -43,6 +45,7 @@ class Listener:
         only: str | None,
         samples: Mapping[str, Sample],
         catalogue: Catalogue,
+        web: Web,
     ) -> None:
         """`only` narrows the stream to one session, without nodes. New `samples` are sent too."""
         self._sessions = sessions
@@ -53,6 +56,7 @@ class Listener:
         self._samples = samples
         self._told_samples: dict[str, Sample] = {}
         self._catalogue, self._told_vfolders = catalogue, catalogue.changes
+        self._web, self._told_serving = web, web.changes
         self._cursor = 0
         self._told_waits: dict[str, Standing] = {}
         self._told_nodes: dict[str, tuple[Node, NodeView]] = {}
@@ -88,6 +92,9 @@ class Listener:
             if not self._only and self._told_vfolders != self._catalogue.changes:
                 self._told_vfolders = self._catalogue.changes
                 yield VfoldersEvent(type="vfolders", id=self._cursor)
+            if not self._only and self._told_serving != self._web.changes:
+                self._told_serving = self._web.changes
+                yield ServingEvent(type="serving", id=self._cursor)
             await changed.wait()
 
     def _snapshot(self) -> SnapshotEvent:

@@ -64,6 +64,11 @@ class Keys:
         key = self._keys.get(text.removeprefix(PREFIX).partition("_")[0])
         if key is None or not hmac.compare_digest(key.digest, _digest(text)):
             raise Unauthenticated("That key is not valid. Copy it again, or ask for a new one.")
+        return self.still_valid(key.id)
+
+    def still_valid(self, key_id: str) -> KeyRecord:
+        if (key := self._keys.get(key_id)) is None:
+            raise Unauthenticated("That key is no longer known. Ask for a new one, and log in.")
         if (state := state_of(key)) != "valid":
             how = "has expired" if state == "expired" else "was revoked"
             raise Unauthenticated(

@@ -25,6 +25,10 @@ class MemberTokens:
                 os.fsync(opened.fileno())
         self._secret = file.read_bytes()
 
+    def secret_for(self, purpose: str) -> bytes:
+        """For signing other things, none of which can then pass for a token."""
+        return hmac.digest(self._secret, b"\0" + purpose.encode(), "sha256")
+
     def issue(self, member_id: str) -> str:
         signature = hmac.new(self._secret, member_id.encode(), "sha256").hexdigest()
         return f"{PREFIX}{member_id}_{signature}"

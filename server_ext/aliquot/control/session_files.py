@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class SessionFiles:
         self._bundles, self._outputs = state / "bundles", state / "outputs"
         self._results, self._drafts = state / "results", state / "drafts"
         self._limit = workdir_limit
+        self.needed_later: Callable[[], Iterable[str | None]] = tuple
+        """Uploads to keep, though no session has them now."""
         for folder in (self._bundles, self._drafts):
             folder.mkdir(exist_ok=True)
         for draft in self._drafts.iterdir():
@@ -54,6 +56,7 @@ class SessionFiles:
 
     def remove_unused_bundles(self, live: Iterable[SessionRecord]) -> None:
         used = {each for record in live for each in (record.spec.bundle, record.spec.input)}
+        used.update(self.needed_later())
         with suppress(OSError):
             for path in self._bundles.iterdir():
                 if path.name not in used and time.time() - path.stat().st_mtime > _UNCLAIMED_FOR:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from aliquot.control import admission, views
 from aliquot.control.access import Access, Principal
@@ -26,11 +27,13 @@ from aliquot.db.records import SessionRecord
 from aliquot.model.errors import Conflict, Forbidden, NotFound, quoted
 from aliquot.model.requests import ArrayRequest, Demand, PreviewRequest, SessionRequest
 from aliquot.model.resources import Resource
-from aliquot.model.spec import SessionSpec
+from aliquot.model.spec import ReplicaSpec, SessionSpec
 from aliquot.model.states import State
 from aliquot.model.vfolders import Mount
 from aliquot.model.views import Preview
 from aliquot.scheduling.quotas import Party, parties_of
+
+RequestT = TypeVar("RequestT", bound=SessionRequest)
 
 _PATIENCE_FOR_A_RUN = 5
 
@@ -60,14 +63,27 @@ class Submissions:
         self._team, self._identities, self._audit = team, identities, audit
         self._secrets, self._files = secret_files, files
 
-    async def submit(self, principal: Principal, request: SessionRequest) -> list[SessionRecord]:
+    async def vet(self, principal: Principal, request: RequestT) -> RequestT:
+        """Refuse what `submit` would. Returns it as it can be kept, to be submitted later."""
+        terms = self._terms(principal, request)
+        spec, _ = await admission.admit(request, (), self._inventory, terms)
+        for upload in filter(None, [spec.bundle, spec.input]):
+            self._files.bundle(upload)
+        await self._mounts.look_ahead(principal, request.mounts)
+        self._mounts.admit(principal, request.mounts)
+        mounts = tuple(self._mounts.in_full(principal, each) for each in request.mounts)
+        return request.model_copy(update={"project": spec.project, "mounts": mounts})
+
+    async def submit(
+        self, principal: Principal, request: SessionRequest, replica: ReplicaSpec | None = None
+    ) -> list[SessionRecord]:
         """One session, or an array's."""
         parents = [each.id for name in request.after for each in self._parents(principal, name)]
         terms = self._terms(principal, request)
         spec, hidden = await admission.admit(request, parents, self._inventory, terms)
         for upload in filter(None, [spec.bundle, spec.input]):
             self._files.bundle(upload)
-        specs = [spec]
+        specs = [replace(spec, replica=replica)]
         if isinstance(request, ArrayRequest):
             specs = admission.array_of(spec, request, secrets.token_hex(6))
         if Resource.GPU in spec.resources.kinds:

@@ -97,6 +97,7 @@ def session_view(
         start_at=None if spec.start_at is None else as_time(spec.start_at),
         array=views.ArrayView(**asdict(spec.array)) if spec.array else None,
         kernel_id=spec.kernel.id if spec.kernel else None,
+        service_id=spec.replica.service if spec.replica else None,
         mlflow=record.mlflow and _run_view(record.mlflow),
         notes=list(spec.notes),
         created_at=as_time(record.created_at),

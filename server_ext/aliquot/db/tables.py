@@ -14,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 """The newest migration."""
 
 metadata = MetaData(
@@ -220,4 +220,34 @@ vfolders = Table(
     Column("size", BigInteger, nullable=False),
     Column("files", BigInteger, nullable=False),
     Column("measured_at", Double),
+)
+
+apps = Table(
+    "apps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
+    Column("member", Text, nullable=False),
+    Column("template", Text),
+    Column("parameters", JSON, nullable=False),
+    Column("port", Integer),
+    Column("created_at", Double, nullable=False),
+    Column("shared_with", JSON, nullable=False),
+)
+
+services = Table(
+    "services",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("replicas", Integer, nullable=False),
+    Column("current", JSON, nullable=False),
+    Column("fallback", _OPTIONAL_JSON),
+    Column("last_number", Integer, nullable=False),
+    Column("problem", Text),
+    Column("idempotency_key", Text),
+    Column("shared_with", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
 )

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from aliquot.model import periods
+from aliquot.model.apps import AppsConfig
 from aliquot.model.errors import InvalidInput, suggestion
 from aliquot.model.fields import (
     AbsolutePath,
@@ -281,6 +282,7 @@ class Config(Input):
     database: DatabaseConfig | None = None
     team: TeamConfig = TeamConfig()
     hub: HubConfig | None = None
+    apps: AppsConfig = AppsConfig()
     pools: dict[Identifier, PoolConfig] = {}
     nodes: dict[Identifier, NodeConfig] = {}
     storage: StorageConfig = StorageConfig()

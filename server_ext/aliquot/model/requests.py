@@ -42,6 +42,8 @@ KERNEL_PORTS = ("shell", "iopub", "stdin", "control", "hb")
 CONNECTION_FILE = "{connection_file}"
 """Stands, in a kernel's command, for the file that the controller writes on the node."""
 MAIN_PORT = "main"
+PORT = "{port}"
+"""Stands, in the command of a service's replica, for the port on which it should listen."""
 INPUT_FILE = "{input}"
 """As a whole argument, it stands for the session's input on the node. A Python that comes right
 before it is replaced by the node's own where it is not to be had."""

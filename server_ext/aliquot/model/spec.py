@@ -24,6 +24,19 @@ class ArraySpec:
 
 
 @dataclass(frozen=True)
+class ReplicaSpec:
+    """Its service, and what that said of its replicas at the time. See `Serving`."""
+
+    service: str
+    revision: int
+    port: int | None
+    health: str | None
+    start_timeout: int
+    drain_timeout: int
+    resend: bool
+
+
+@dataclass(frozen=True)
 class SessionSpec:
     kind: Kind
     name: str
@@ -60,3 +73,4 @@ class SessionSpec:
     """The id of the file that each member is given."""
     grace: int | None = None
     """How long an interactive session lasts without a client. With none, it needs no client."""
+    replica: ReplicaSpec | None = None

@@ -89,3 +89,4 @@ class Reason(StrEnum):
     NODE_REBOOTED = "node-rebooted"
     NODE_LOST = "node-lost"
     MEMBER_LOST = "member-lost"
+    UNHEALTHY = "unhealthy"

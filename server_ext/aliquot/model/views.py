@@ -167,6 +167,8 @@ class SessionView(View):
     start_at: datetime | None
     array: ArrayView | None
     kernel_id: str | None
+    service_id: str | None = None
+    """Of the service whose replica it is."""
     mlflow: MlflowRunView | None
     notes: list[str]
     created_at: datetime
@@ -289,8 +291,21 @@ class VfoldersEvent(View):
     id: int
 
 
+class ServingEvent(View):
+    """Some app or service has changed, so ask for those lists again. It is never replayed."""
+
+    type: Literal["serving"]
+    id: int
+
+
 Event = Annotated[
-    SnapshotEvent | SessionEvent | NodeEvent | NodeRemovedEvent | TelemetryEvent | VfoldersEvent,
+    SnapshotEvent
+    | SessionEvent
+    | NodeEvent
+    | NodeRemovedEvent
+    | TelemetryEvent
+    | VfoldersEvent
+    | ServingEvent,
     Field(discriminator="type"),
 ]
 

@@ -21,7 +21,10 @@ from aliquot.server.host import Host
 from aliquot.server.kernels.keeper import KernelKeeper
 from aliquot.server.kernels.routes import kernelspec_rules
 from aliquot.server.login_routes import login_rules
+from aliquot.server.passages import passage_rules
 from aliquot.server.sidebar import job_rules
+from aliquot.server.terminals import terminal_rules
+from aliquot.server.web.gateway import gateway_rule
 
 _LOCK_CHECK_INTERVAL = 2
 
@@ -32,6 +35,13 @@ class AliquotExtension(ExtensionApp):
 
     headless = Bool(False, help="Set by `aliquot serve`: no kernels, and no handing over at exit.")
     headless.tag(config=True)
+
+    apps_on_jupyters_origin = Bool(
+        False,
+        help="Where apps cannot have host names of their own, serve your own below Jupyter's URL. "
+        "Their pages can then do all that you can do in Jupyter.",
+    )
+    apps_on_jupyters_origin.tag(config=True)
 
     _host: Host | None = None
     _keeper: KernelKeeper | None = None
@@ -47,7 +57,12 @@ class AliquotExtension(ExtensionApp):
         self._host = Host(home, "foreground" if self.headless else "embedded", self._shut_down)
         starting.embedders[home] = self._host.ensure
 
-        rules: list[Any] = forwarding_rules(app.base_url, attachment)
+        shares_origin = self.apps_on_jupyters_origin and not self.headless
+        app.web_app.settings.setdefault("page_config_data", {})["aliquotSharesOrigin"] = (
+            shares_origin
+        )
+        rules: list[Any] = passage_rules(app.base_url, attachment, shares_origin=shares_origin)
+        rules += forwarding_rules(app.base_url, attachment)
         # Behind a kernel gateway, provisioners run there and not here.
         runs_kernels = not (self.headless or app.gateway_config.gateway_enabled)
         if runs_kernels and isinstance(app.kernel_manager, AsyncMappingKernelManager):
@@ -55,8 +70,11 @@ class AliquotExtension(ExtensionApp):
             rules += kernelspec_rules(app.base_url, self._keeper)
         if not self.headless:
             rules += job_rules(app.base_url, connect) + login_rules(app.base_url, attachment)
+            rules += terminal_rules(app.base_url, connect)
             app.contents_manager.register_pre_save_hook(leave_out_widgets)
         app.web_app.add_handlers(".*$", rules)
+        # `add_handlers` would put it after the rules of extensions that were loaded earlier.
+        app.web_app.default_router.rules.insert(0, gateway_rule(lambda: attachment.shared))
 
     async def _start_jupyter_server_extension(self, _serverapp: ServerApp) -> None:
         if self._host:

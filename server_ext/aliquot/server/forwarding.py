@@ -27,12 +27,12 @@ _JUPYTERS_OWN = "token=", "_xsrf="
 _READING_SOCKETS = ("events", "output")
 
 
-async def authorize(handler: JupyterHandler, action: str) -> None:
+async def authorize(handler: JupyterHandler, action: str, resource: str = AUTH_RESOURCE) -> None:
     if not handler.check_origin():
         raise Forbidden("Jupyter does not accept requests from that origin.")
-    verdict = handler.authorizer.is_authorized(handler, handler.current_user, action, AUTH_RESOURCE)
+    verdict = handler.authorizer.is_authorized(handler, handler.current_user, action, resource)
     if not await ensure_async(verdict):
-        raise Forbidden(f"Your Jupyter login may not {action} `{AUTH_RESOURCE}`.")
+        raise Forbidden(f"Your Jupyter login may not {action} `{resource}`.")
 
 
 class Forwarder(JsonErrors, JupyterHandler):

@@ -101,4 +101,4 @@ class Host:
         ):
             ready.set_result(None)
             await stopping.wait()
-        self._left_unfinished = bool(controller.sessions.live)
+        self._left_unfinished = controller.has_work

@@ -74,6 +74,13 @@ class Mounts:
                 )
         return tuple(mounts), notes
 
+    def in_full(self, by: Principal, text: str) -> str:
+        """With its owner, so that it means the same whatever is shared with them later."""
+        reference, path, mode = parse_mount(text)
+        vfolder, name = self._catalogue.find(by, reference), reference.rpartition("+")[2]
+        name = name if name in vfolder.former_names else vfolder.name
+        return f"{vfolder.owner}+{name}/{path}".rstrip("/") + (f":{mode}" if mode else "")
+
     def _named(self, by: Principal, text: str, notes: list[str]) -> Mount:
         reference, path, mode = parse_mount(text)
         require(by, Access.READER, vfolder := self._catalogue.find(by, reference))

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from tornado import httpserver, netutil, web
 
@@ -15,6 +15,7 @@ from aliquot.client.sockets import short_path
 from aliquot.control.controller import Controller
 from aliquot.model.views import API_PATH
 from aliquot.server.api.handlers import RequestHandler, SocketHandler
+from aliquot.server.api.proxies import proxy_rules
 from aliquot.server.api.routing import ROUTES, Route
 from aliquot.server.host import Host
 
@@ -23,12 +24,20 @@ log = logging.getLogger("aliquot")
 _CHECK_INTERVAL = 1
 
 
+class _Lasting(Protocol):
+    """A WebSocket, or a request that is passed on."""
+
+    def abort(self) -> None: ...
+
+    async def hang_up_if_barred(self) -> None: ...
+
+
 def _rules() -> list[Any]:
     by_pattern: dict[str, dict[str, Route]] = {}
     for route in ROUTES:
         by_pattern.setdefault(route.pattern, {})[route.method] = route
     by_pattern[".*"] = {}
-    return [
+    return proxy_rules() + [
         (
             re.escape(f"/{API_PATH}") + pattern,
             SocketHandler if "WEBSOCKET" in routes else RequestHandler,
@@ -46,7 +55,7 @@ async def serving(controller: Controller, host: Host) -> AsyncIterator[None]:
         nonlocal last_request
         last_request = time.monotonic()
 
-    open_sockets: set[SocketHandler] = set()
+    open_sockets: set[_Lasting] = set()
     servers, home = [], controller.home
     for file in (home.members_socket_file, home.socket_file):
         application = web.Application(
@@ -78,7 +87,7 @@ async def serving(controller: Controller, host: Host) -> AsyncIterator[None]:
             await server.close_all_connections()
 
 
-async def _keep_checking(open_sockets: set[SocketHandler]) -> None:
+async def _keep_checking(open_sockets: set[_Lasting]) -> None:
     while True:
         await asyncio.sleep(_CHECK_INTERVAL)
         checks = (handler.hang_up_if_barred() for handler in list(open_sockets))
@@ -92,7 +101,7 @@ async def _end_when_idle(
     last_work = time.monotonic()
     while controller.home.socket_file.exists():  # Without it nobody can ever reach us again.
         now = time.monotonic()
-        if controller.sessions.live:
+        if controller.has_work:
             last_work = now
         if now - max(last_work, last_request()) > patience:
             log.info("Nothing has happened for %d s; ending.", patience)

@@ -43,7 +43,8 @@ class Call:
 class Route:
     """The function's parameters say what it takes, by name: `call`, `query`, `body` or the raw
     `content`, and the path's parts. Of those, `id` becomes a `session`; and `vfolder`, or `trashed`
-    for one in the trash, becomes a `vfolder`. It is called only if `access` allows."""
+    for one in the trash, becomes a `vfolder`; `app` and `service` become their records. It is
+    called only if `access` allows."""
 
     method: Method
     path: str

@@ -1,7 +1,5 @@
 """The routes for users, projects and keys. Their docstrings are the API's documentation."""
 
-from functools import partial
-
 from aliquot.control import team_views
 from aliquot.control.access import Access
 from aliquot.model.team import Project, User
@@ -68,8 +66,13 @@ async def change_project(call: Call, name: str, body: ProjectChange) -> ProjectV
 
 @route("POST", "projects/{name}/remove", Access.ADMIN, status=204)
 async def remove_project(call: Call, name: str) -> None:
-    """Remove a project that has no unfinished sessions or vfolders. Its usage stays on record."""
-    release = partial(call.controller.vfolders.keeper.release, call.principal, name)
+    """Remove a project that has no unfinished sessions, services or vfolders. Its usage is kept."""
+
+    def release() -> None:
+        call.controller.web.services.check_none_in(name)
+        call.controller.vfolders.keeper.release(call.principal, name)
+        call.controller.web.forget_party(name)
+
     call.controller.administration.remove_project(call.principal, name, release)
 
 

@@ -1,0 +1,1 @@
+"""Apps: starting them, admitting browsers, and passing their requests on."""

@@ -1,0 +1,1 @@
+"""Services: keeping their replicas, and sharing requests among those."""

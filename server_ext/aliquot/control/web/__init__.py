@@ -1,0 +1,1 @@
+"""What apps and services share: speaking HTTP to a member."""

@@ -1,0 +1,222 @@
+import hashlib
+import os
+import socket
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+import aliquot
+from tests.support.site import PLAIN_HTTP
+from tests.support.waiting import eventually, in_state, is_gone
+from tests.web.conftest import ECHO
+
+
+class Browser:
+    """At an app's host name, on a server's port."""
+
+    def __init__(self, server, ticket):
+        self.port = urlsplit(server.url).port
+        self.host = f"{ticket.label}.localhost:{self.port}"
+        self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", **PLAIN_HTTP)
+        self.http.headers["Host"] = self.host
+        self.entrance = self.http.get(ticket.path)
+        self.cookie = self.entrance.headers.get("Set-Cookie", "").partition(";")[0]
+        self.http.headers["Cookie"] = self.cookie
+
+    def socket(self, **options):
+        line = socket.create_connection(("127.0.0.1", self.port))
+        headers = {"Cookie": self.cookie}
+        return connect(f"ws://{self.host}/ws", sock=line, additional_headers=headers, **options)
+
+
+@pytest.fixture(scope="module")
+def job(team):
+    job = team.ann.submit([*ECHO, "0"], gpu=0.25, name="train")
+    job.port = int(eventually(job.logs))
+    return job
+
+
+@pytest.fixture
+def app(team, job):
+    app = team.ann.apps.open(job.id, job.port)
+    yield app
+    team.ann.apps.close(app.id)
+
+
+@pytest.fixture(scope="module")
+def lab(team):
+    """Ann's JupyterLab, under a prefix and attached to the team's server."""
+    variables = {"ALIQUOT_URL": team.server.url, "ALIQUOT_TOKEN": team.keys["ann"]}
+    opt_in = "--AliquotExtension.apps_on_jupyters_origin=True"
+    return team.site.lab(opt_in, base_url="user/ann/", env=variables)
+
+
+@pytest.fixture(params=["serve", "lab"])
+def server(request, team):
+    return team.server if request.param == "serve" else request.getfixturevalue("lab")
+
+
+def test_any_request_and_its_answer_go_through_whole(team, server, app, tmp_path):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    assert (browser.entrance.status_code, browser.entrance.headers["Location"]) == (303, "/")
+    content, uri = os.urandom(30 << 20), "/a%20b/%2F//c?token=mine&x=%26"
+    seen = browser.http.put(uri, content=content).json()
+    assert (seen["method"], seen["uri"], seen["headers"]["Host"]) == ("PUT", uri, browser.host)
+    assert seen["digest"] == hashlib.sha256(content).hexdigest()
+    assert browser.http.post("/", content=iter([b"a", b"b"])).json()["digest"].startswith("fb8e")
+    assert browser.http.head("/").status_code == 405
+
+    with browser.http.stream("GET", "/drip", params={"until": tmp_path / "go"}) as reply:
+        lines = reply.iter_lines()
+        assert next(lines) == " begun"
+        (tmp_path / "go").touch()
+        assert list(lines) == ["done"]
+    with browser.socket(subprotocols=["a", "b"], origin=f"http://{browser.host}") as line:
+        line.send(content[:900_000])
+        assert (line.recv(timeout=30) == content[:900_000], line.subprotocol) == (True, "b")
+
+
+def test_an_app_gets_its_own_cookies_and_none_of_the_viewers_credentials(team, server, app):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    cookies = f"theme=dark; {browser.cookie}; jupyterhub-session-id=s; username-lab-8888=u"
+    sent = {"Cookie": cookies, "Referer": f"{server.url}lab?token={server.token}"}
+    sent |= {"Aliquot-Origin": "http://elsewhere", "X-Forwarded-Access-Token": "t"}
+    seen = browser.http.get("/", headers=sent).json()["headers"]
+    usual = {"Accept", "Accept-Encoding", "User-Agent", "Host"}
+    assert {key: seen[key] for key in seen.keys() - usual} == {"Cookie": "theme=dark"}
+
+    for own in ("Bearer the-apps-own", f"token {team.keys['ann']}", f"token {server.token}"):
+        seen = browser.http.get("/", headers={"Authorization": own}).json()["headers"]
+        assert seen.get("Authorization") == (own if "own" in own else None)
+    planted = ["a=1; Domain=localhost; Path=/", "aliquot-app=x"]
+    reply = browser.http.get("/", params={"Set-Cookie": planted})
+    assert reply.headers.get_list("Set-Cookie") == ["a=1; Path=/"]
+
+
+def test_an_apps_host_leads_to_none_of_jupyters_routes(team, lab, app):
+    browser = Browser(lab, team.ann.apps.ticket(app.id))
+    headers = {"Authorization": f"token {lab.token}"}
+    for path in ("/user/ann/api/contents", "/user/ann/aliquot/api/v1/info"):
+        assert browser.http.get(path, headers=headers).json()["uri"] == path
+    assert browser.http.get("/%2e%2e/%2e%2e/%2e%2e/info").status_code == 400
+    assert lab.http.get(f"aliquot/api/v1/apps/{app.id}/proxy/").status_code == 401
+
+
+def test_a_ticket_admits_one_browser_to_one_app_and_no_other_sites_page(team, job, app):
+    other = team.ann.apps.open(job.id, "echo")
+    ticket = team.ann.apps.ticket(app.id)
+    first, second = Browser(team.server, ticket), Browser(team.server, ticket)
+    assert (first.http.get("/").status_code, second.entrance.status_code) == (200, 401)
+    page = second.http.get("/", headers={"Accept": "text/html"})
+    assert (page.status_code, "Open the app again" in page.text) == (401, True)
+    assert first.http.get("/", headers={"Host": f"{other.id}.localhost"}).status_code == 401
+    misdirected = team.ann.apps.ticket(app.id).model_copy(update={"label": other.id})
+    assert Browser(team.server, misdirected).entrance.status_code == 401
+    assert team.server.ask("GET", "info", first.cookie.partition("=")[2]).status_code == 401
+
+    foreign = f"http://{other.id}.localhost:{first.port}"
+    assert first.http.post("/", headers={"Origin": foreign}).status_code == 403
+    with pytest.raises(InvalidStatus, match="403"):
+        first.socket(origin=foreign)
+    team.ann.apps.close(other.id)
+
+
+def test_an_app_is_private_until_shared_and_closes_when_that_or_the_key_ends(team, app):
+    with pytest.raises(aliquot.NotFound):
+        team.bob.apps.ticket(app.id)
+    team.ann.apps.share(app.id, "lab")
+    assert ([each.id for each in team.bob.apps.list()], team.eve.apps.list()) == ([app.id], [])
+    with pytest.raises(aliquot.Forbidden, match="belongs to ann"):
+        team.bob.apps.share(app.id, "eve")
+
+    key = team.site.api("POST", "keys", {"user": "ann"})
+    revoke = f"keys/{key['id']}/revoke"
+    for client, end, status in [
+        (team.bob, lambda: team.ann.apps.share(app.id, "lab", False), 404),
+        (team.server.client(key["key"]), lambda: team.site.api("POST", revoke), 401),
+    ]:
+        browser = Browser(team.server, client.apps.ticket(app.id))
+        with browser.socket() as line:
+            end()
+            with pytest.raises(ConnectionClosed):
+                line.recv(timeout=30)
+        assert browser.http.get("/").status_code == status
+
+
+def test_jupyters_own_origin_is_by_opt_in_and_for_ones_own_unshared_apps(team, lab, app):
+    path = f"aliquot/apps/{app.id}/page"
+    query = {"token": lab.token, "Location": "/next", "Set-Cookie": "_xsrf=planted"}
+    reply = lab.http.get(path, params=query, headers={"Cookie": "_xsrf=x; other=y"})
+    assert reply.headers["Location"] == f"/user/ann/aliquot/apps/{app.id}/next"
+    assert "planted" not in reply.headers.get("Set-Cookie", "")
+    assert (lab.token in reply.text, "Cookie" in reply.json()["headers"]) == (False, False)
+    assert httpx.get(lab.url + path, **PLAIN_HTTP).status_code == 401
+    assert team.server.http.get(path).status_code == 404
+
+    bobs = team.bob.submit([*ECHO, "0"])
+    shared = team.bob.apps.open(bobs.id, int(eventually(bobs.logs)))
+    team.bob.apps.share(shared.id, "ann")
+    assert lab.http.get(f"aliquot/apps/{shared.id}/").status_code == 403
+    bobs.stop()
+    assert team.bob.apps.list() == []
+
+
+def test_a_template_runs_on_the_share_outlasts_the_controller_and_is_revived(team, job):
+    app = team.ann.apps.open(job.id, "echo", {"word": "it's $HOME; {port}"})
+    assert team.ann.apps.open(job.id, "echo", app.parameters) == app
+    browser = Browser(team.server, team.ann.apps.ticket(app.id))
+    seen = browser.http.post("/", headers={"Origin": f"http://{browser.host}"}).json()
+    assert (seen["word"], seen["gpu"]) == ("it's $HOME; {port}", job.info.members[0].gpus[0].uuid)
+    assert seen["headers"]["X-Proof"] == seen["variables"]["HIDDEN"] != "{token}"
+    assert seen["headers"]["Origin"] == f"http://localhost:{app.port}"
+
+    team.server.end(9)
+    team.server = team.site.serve(port=browser.port)
+    assert browser.http.get("/").json()["pid"] == seen["pid"]
+
+    os.kill(seen["pid"], 9)
+    eventually(lambda: is_gone(seen["pid"]))
+    assert "does not answer" in browser.http.get("/").text
+    team.ann.apps.ticket(app.id)
+    revived = browser.http.get("/").json()["pid"]
+    team.ann.apps.close(app.id)
+    assert (is_gone(revived), browser.http.get("/").status_code) == (True, 404)
+    in_state(job, "running")
+
+
+@pytest.mark.parametrize(
+    ("what", "parameters", "said"),
+    [
+        ("crash", {}, "ended before it answered. It said:\nno such logdir"),
+        ("absent", {}, "train has no `no-such-program`. Install it in its environment"),
+        ("tensorbored", {}, "Did you mean 'tensorboard'"),
+        ("echo", {"wort": "x"}, "Did you mean 'word'"),
+        (70000, {}, "port: "),
+    ],
+)
+def test_an_app_that_cannot_open_says_why_and_leaves_nothing(team, job, what, parameters, said):
+    with pytest.raises(aliquot.AliquotError, match=said):
+        team.ann.apps.open(job.id, what, parameters)
+    assert team.ann.apps.list() == []
+
+
+def test_a_port_must_be_the_members_own(team, job):
+    with pytest.raises(aliquot.Conflict, match="does not listen"):
+        team.ann.apps.open(job.id, urlsplit(team.server.url).port)
+
+
+def test_the_command_line_forwards_an_app_and_a_bare_port(team, job):
+    login = {"ALIQUOT_URL": team.server.url, "ALIQUOT_TOKEN": team.keys["ann"]}
+    opening = team.site.spawn("aliquot", "app", "open", "train", job.port, env=login)
+    forwarding = team.site.spawn("aliquot", "forward", "train", job.port, env=login)
+    link = urlsplit(opening.stdout.readline().strip())
+    with httpx.Client(headers={"Host": link.netloc}, follow_redirects=True, **PLAIN_HTTP) as http:
+        assert (
+            http.get(f"http://127.0.0.1:{link.port}{link.path}?{link.query}").json()["uri"] == "/"
+        )
+        assert http.get(f"http://{forwarding.stdout.readline().strip()}/x").json()["uri"] == "/x"
+    (listed,) = team.site.json("app", "ls", env=login)
+    team.site.cli("app", "close", listed["id"], env=login)
