@@ -11,9 +11,11 @@ from aliquot.db import ledger, tables
 from aliquot.db.copying import copy
 from aliquot.db.database import Database, snapshot
 from aliquot.db.records import AuditRecord, IdleWarning, KeyRecord
+from aliquot.db.series_store import Figures, MemberKey, SeriesRecord, SeriesStore, Slot
 from aliquot.db.store import Store
 from aliquot.db.team_store import TeamStore
 from aliquot.db.vfolder_store import VfolderStore
+from aliquot.db.web_records import AppRecord, Records, Revision, ServiceRecord
 from aliquot.model.config import NodeConfig, Prices
 from aliquot.model.errors import Conflict
 from aliquot.model.team import Membership, Project, ProjectRole, Quota, UnixAccount, User
@@ -21,6 +23,8 @@ from aliquot.model.vfolders import Mode, Vfolder
 from tests.support.records import queued, ran
 
 ACCOUNT = UnixAccount("zoë", 2_100_000_001, 100, (7, 8), "/home/zoë")
+APP = AppRecord("aq-0", "idb", "main1", "tensorboard", {"logdir": "é"}, 29000, 1, ("lab",))
+SERVICE = ServiceRecord("s", "zoë", "chat", 2, Revision(2, {"gpu": "1/4"}), 1, 2, Revision(1, {}))
 USER = User(
     "zoë",
     1,
@@ -52,6 +56,11 @@ def fill(database):
     team.save_key(KEY)
     team.audit(AuditRecord(1, "zoë", "account", "add_user", None, True, {"admin": None}))
     ledger.add_measurements(database, {("ida", "1970-01"): ledger.Measured(1, 2, 3)})
+    used = Figures(1, 2**40, 0.5, None)
+    series = MemberKey("ida", 1, "main1"), SeriesRecord(10, 5, [used], used, 20)
+    SeriesStore(database).save([series], {Slot(60, 0): used})
+    Records(database, tables.apps, AppRecord).save(APP)
+    Records(database, tables.services, ServiceRecord).save(SERVICE)
 
 
 def contents(location):
@@ -106,6 +115,12 @@ def test_the_team_reads_back_and_a_removed_project_takes_its_memberships(databas
 def test_a_vfolder_reads_back(database):
     fill(database)
     assert VfolderStore(database).vfolders() == [VFOLDER]
+
+
+def test_apps_and_services_read_back(database):
+    fill(database)
+    assert Records(database, tables.apps, AppRecord).all == {APP.id: APP}
+    assert Records(database, tables.services, ServiceRecord).all == {SERVICE.id: SERVICE}
 
 
 def test_measurements_add_up(database):

@@ -11,6 +11,7 @@ import typer
 
 from aliquot import __version__
 from aliquot.cli import (
+    apps,
     cache,
     copying,
     database,
@@ -22,6 +23,7 @@ from aliquot.cli import (
     reports,
     run,
     servers,
+    services,
     sessions,
     simulate,
     ssh,
@@ -59,6 +61,9 @@ app.command()(ssh.ssh_config)
 app.command(hidden=True)(ssh.ssh_proxy)
 app.command()(copying.cp)
 app.command()(copying.result)
+app.add_typer(apps.app, name="app")
+app.command()(apps.forward)
+app.add_typer(services.app, name="service")
 app.add_typer(vfolder.app, name="vfolder")
 app.add_typer(cache.app, name="cache")
 app.add_typer(fs.app, name="fs")

@@ -12,7 +12,7 @@ from aliquot.engines.protocol import Capabilities, MemberRef, MemberSpec, Prepar
 from aliquot.model.config import PoolConfig
 from aliquot.model.mlflow import MLFLOW_PORT
 from aliquot.model.quantities import WHOLE
-from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, KERNEL_PORTS, MAIN_PORT
+from aliquot.model.requests import CONNECTION_FILE, INPUT_FILE, KERNEL_PORTS, MAIN_PORT, PORT
 from aliquot.model.ssh import SSH_PORT
 from aliquot.model.states import Kind
 from aliquot.model.vfolders import FOLDER_VARIABLE, MOUNTS_VARIABLE
@@ -74,6 +74,9 @@ def member_specs(
             files[_CONNECTION_FILE_NAME] = json.dumps(connection).encode()
             path = f"{prepared.files_folder}/{_CONNECTION_FILE_NAME}"
             command = tuple(part.replace(CONNECTION_FILE, path) for part in command)
+        if spec.replica:
+            port = str(spec.replica.port or prepared.ports[MAIN_PORT])
+            command = tuple(part.replace(PORT, port) for part in command)
         if spec.input:
             command = tuple(prepared.input_file if part == INPUT_FILE else part for part in command)
 
