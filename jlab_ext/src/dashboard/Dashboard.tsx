@@ -9,7 +9,7 @@ import { Storage } from './Storage';
 import { Summary } from './Summary';
 import { Team } from './Team';
 import { Timeline } from './Timeline';
-import { usePaced } from './updates';
+import { useWhileSeen } from './updates';
 import { Usage } from './Usage';
 
 const VIEWS = {
@@ -39,7 +39,7 @@ interface Props {
 }
 
 export function Dashboard({ board, view, onTurn }: Props): JSX.Element {
-  const cluster = usePaced(board.store, board.store.snapshot);
+  const cluster = useWhileSeen(board.store, board.store.snapshot);
   const { info, offline, isLockedOut } = cluster;
   const { Content } = VIEWS[view];
   return (

@@ -1,21 +1,23 @@
 import * as React from 'react';
 
 import { Node, Session } from '../api/client';
+import { matcherFor } from '../components/Pages';
 import { hasEnded } from '../store';
 import { DashboardIds, ViewProps } from './board';
-import { Action, matches, Search } from './controls';
+import { Action, Search } from './controls';
 import { NodeCard, Tenant } from './NodeCard';
 import { Pager, usePage } from './Table';
-import { usePaced } from './updates';
+import { useWhileSeen } from './updates';
 
 const CARDS_ON_A_PAGE = 12;
 
 export function Nodes({ board, cluster, info }: ViewProps): JSX.Element {
-  const measurements = usePaced(board.store, board.store.measurements);
+  const measurements = useWhileSeen(board.store, board.store.measurements);
   const [search, setSearch] = React.useState('');
   const tenants = React.useMemo(() => tenantsByNode(cluster.sessions), [cluster.sessions]);
-  const found = cluster.nodes.filter(
-    node => !search || matches(search, wordsFor(node, tenants.get(node.name) ?? []))
+  const matches = matcherFor(search);
+  const found = cluster.nodes.filter(node =>
+    matches(() => wordsFor(node, tenants.get(node.name) ?? []))
   );
   const [shown, paging] = usePage('nodes', found, CARDS_ON_A_PAGE);
 

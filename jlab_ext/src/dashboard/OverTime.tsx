@@ -2,7 +2,8 @@ import * as React from 'react';
 
 import { Amounts, ClusterSeries } from '../api/reports';
 import { Chart, Line } from '../components/Chart';
-import { capacityOf, formatDuration } from './amounts';
+import { formatDuration } from '../format';
+import { capacityOf } from './amounts';
 import { ViewProps } from './board';
 import { Answer, Choice, paceOf, Period, PERIODS } from './controls';
 import { useAsked, useNow } from './updates';

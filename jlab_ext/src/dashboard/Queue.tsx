@@ -2,12 +2,12 @@ import * as React from 'react';
 
 import { Session } from '../api/client';
 import { Message } from '../components/Message';
+import { matcherFor } from '../components/Pages';
 import { CommandIds } from '../context';
-import { formatTime } from '../format';
+import { formatDuration, formatTime } from '../format';
 import { mayStop } from '../store';
-import { formatDuration } from './amounts';
 import { ViewProps } from './board';
-import { Action, matches, Search, SessionLink } from './controls';
+import { Action, Search, SessionLink } from './controls';
 import { Table } from './Table';
 import { useNow } from './updates';
 
@@ -35,9 +35,9 @@ export function Queue({ board, cluster, info }: ViewProps): JSX.Element {
   const now = useNow(5);
   const waiting = React.useMemo(() => inOrder(cluster.sessions), [cluster.sessions]);
   const hasPools = new Set(cluster.nodes.map(node => node.pool)).size > 1;
-  const rows = waiting.filter(
-    ({ name, owner, project, pool, reason }) =>
-      !search || matches(search, [name, owner, project, pool, reason ?? ''])
+  const matches = matcherFor(search);
+  const rows = waiting.filter(({ name, owner, project, pool, reason }) =>
+    matches(() => [name, owner, project, pool, reason])
   );
 
   return (
@@ -77,7 +77,7 @@ export function Queue({ board, cluster, info }: ViewProps): JSX.Element {
           {
             title: 'Waited',
             kind: 'number',
-            cell: session => formatDuration((now - Date.parse(session.created_at)) / 1000, 1)
+            cell: session => formatDuration((now - Date.parse(session.created_at)) / 1000)
           },
           { title: 'Should start', cell: startOf },
           {

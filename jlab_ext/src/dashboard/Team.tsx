@@ -3,9 +3,11 @@ import * as React from 'react';
 
 import { Project, User } from '../api/administration';
 import { Info } from '../api/client';
-import { counted, formatBytes, formatDuration, formatNumber } from './amounts';
+import { matcherFor } from '../components/Pages';
+import { formatDuration } from '../format';
+import { counted, formatBytes, formatNumber } from './amounts';
 import { Board, DashboardIds, ViewProps } from './board';
-import { Action, Answer, Gauge, matches, Search } from './controls';
+import { Action, Answer, Gauge, Search } from './controls';
 import { Column, Table } from './Table';
 import { useAsked } from './updates';
 
@@ -21,6 +23,7 @@ const HOLDINGS: Column<User | Project>[] = [
 
 export function Team({ board, cluster, info }: ViewProps): JSX.Element {
   const [search, setSearch] = React.useState('');
+  const matches = matcherFor(search);
   const question = React.useCallback(
     () => Promise.all([board.administration.users(), board.administration.projects()]),
     [board]
@@ -43,12 +46,12 @@ export function Team({ board, cluster, info }: ViewProps): JSX.Element {
             <h2>{info.admin ? 'Users' : 'You'}</h2>
             <Users
               {...{ board, info }}
-              rows={users.filter(it => matches(search, [it.name, ...Object.keys(it.projects)]))}
+              rows={users.filter(it => matches(() => [it.name, Object.keys(it.projects)]))}
             />
             <h2>{info.admin ? 'Projects' : 'Your projects'}</h2>
             <Projects
               {...{ board, info }}
-              rows={projects.filter(it => matches(search, [it.name, ...Object.keys(it.members)]))}
+              rows={projects.filter(it => matches(() => [it.name, Object.keys(it.members)]))}
             />
             <p className="aq-Dashboard-note">
               The figures are what each holds now, and of how much where a quota applies.

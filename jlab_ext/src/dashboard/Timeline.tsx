@@ -2,8 +2,8 @@ import * as React from 'react';
 
 import { TimelineRow } from '../api/reports';
 import { Tick, timeTicks } from '../components/chart/ticks';
-import { formatTime } from '../format';
-import { counted, formatDuration, sum } from './amounts';
+import { formatDuration, formatTime } from '../format';
+import { counted, sum } from './amounts';
 import { ViewProps } from './board';
 import { Answer, Choice, paceOf, Period, PERIODS, Search, SessionLink } from './controls';
 import { lastOffset, ROWS_ON_A_PAGE, Table } from './Table';

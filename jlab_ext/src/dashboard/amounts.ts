@@ -1,8 +1,6 @@
 import { Node } from '../api/client';
 import { formatSize } from '../format';
 
-const TIME_UNITS = Object.entries({ d: 86_400, h: 3600, m: 60, s: 1 });
-
 export function sum<T>(items: readonly T[], amount: (item: T) => number): number {
   return items.reduce((total, item) => total + amount(item), 0);
 }
@@ -20,17 +18,6 @@ export function formatBytes(bytes: number): string {
     return formatSize(bytes);
   }
   return bytes >= 2 ** 10 ? `${Math.floor(bytes / 2 ** 10)} KiB` : `${bytes} B`;
-}
-
-/** As in "2h 30m": the largest units only, unless all are asked for. */
-export function formatDuration(seconds: number, mostUnits = 2): string {
-  let rest = Math.max(0, Math.floor(seconds));
-  const parts = TIME_UNITS.filter(([, size]) => size <= seconds).map(([unit, size]) => {
-    const count = Math.floor(rest / size);
-    rest -= count * size;
-    return count ? count + unit : '';
-  });
-  return parts.slice(0, mostUnits).filter(Boolean).join(' ') || '0s';
 }
 
 export function counted(count: number, noun: string): string {

@@ -3,6 +3,7 @@
 import * as React from 'react';
 
 import { Notice } from '../components/Message';
+import { CommandIds } from '../context';
 import { Board } from './board';
 import { Asked } from './updates';
 
@@ -57,11 +58,6 @@ export function Search(props: { label: string; onChange: (text: string) => void 
   );
 }
 
-export function matches(search: string, words: readonly string[]): boolean {
-  const wanted = search.toLowerCase();
-  return words.some(word => word.toLowerCase().includes(wanted));
-}
-
 /** A button for a command. One in a row is `of` that row's subject. */
 export function Action(props: {
   board: Board;
@@ -92,7 +88,7 @@ export function SessionLink(props: {
     <button
       className="aq-Dashboard-link aq-mod-name"
       title={`${name} (${id})`}
-      onClick={() => void props.board.commands.execute('aliquot:show-session', { id })}
+      onClick={() => void props.board.commands.execute(CommandIds.showSession, { id })}
     >
       {name}
     </button>

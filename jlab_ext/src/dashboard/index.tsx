@@ -1,18 +1,17 @@
 import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
 import { ICommandPalette, MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
 import { ILauncher } from '@jupyterlab/launcher';
-import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import '../../style/dashboard.css';
 import { AdministrationApi } from '../api/administration';
 import { ReportApi } from '../api/reports';
+import { Panel } from '../components/Panel';
 import { Context } from '../context';
 import { aliquotIcon } from '../icon';
 import { addAdministrationCommands } from './administration/commands';
 import { Board, DashboardIds } from './board';
 import { Dashboard, isView, View } from './Dashboard';
-import { IsShown } from './updates';
 
 const ID = 'aliquot-dashboard';
 
@@ -21,40 +20,6 @@ interface Places {
   restorer: ILayoutRestorer | null;
   palette: ICommandPalette | null;
   launcher: ILauncher | null;
-}
-
-class DashboardWidget extends ReactWidget {
-  view: View = 'nodes';
-
-  constructor(
-    private readonly board: Board,
-    private readonly onTurn: () => void
-  ) {
-    super();
-    this.addClass('aq-Dashboard');
-  }
-
-  readonly turnTo = (view: View): void => {
-    this.view = view;
-    this.update();
-    this.onTurn();
-  };
-
-  protected override onAfterShow(): void {
-    this.update();
-  }
-
-  protected override onAfterHide(): void {
-    this.update();
-  }
-
-  protected render(): JSX.Element {
-    return (
-      <IsShown.Provider value={this.isVisible}>
-        <Dashboard board={this.board} view={this.view} onTurn={this.turnTo} />
-      </IsShown.Provider>
-    );
-  }
 }
 
 /** The command takes the `view` to show. */
@@ -66,10 +31,20 @@ export function addDashboard(context: Context, places: Places): void {
     administration: new AdministrationApi(settings),
     reports: new ReportApi(settings)
   };
-  const tracker = new WidgetTracker<MainAreaWidget<DashboardWidget>>({ namespace: ID });
+  const tracker = new WidgetTracker<MainAreaWidget>({ namespace: ID });
+  let view: View = 'nodes';
 
-  function create(): MainAreaWidget<DashboardWidget> {
-    const content: DashboardWidget = new DashboardWidget(board, () => void tracker.save(widget));
+  function turnTo(next: View): void {
+    view = next;
+    tracker.forEach(widget => {
+      widget.content.update();
+      void tracker.save(widget);
+    });
+  }
+
+  function create(): MainAreaWidget {
+    const content = new Panel(() => <Dashboard board={board} view={view} onTurn={turnTo} />);
+    content.addClass('aq-Dashboard');
     const widget = new MainAreaWidget({ content });
     widget.id = ID;
     widget.title.label = 'Aliquot Dashboard';
@@ -83,11 +58,11 @@ export function addDashboard(context: Context, places: Places): void {
     label: ({ isLauncher }) => (isLauncher ? 'Aliquot Dashboard' : 'Open the Dashboard'),
     caption: 'Nodes, the queue, history, storage, usage and the team',
     icon: ({ isLauncher }) => (isLauncher ? aliquotIcon : undefined),
-    execute: ({ view }) => {
-      const widget = tracker.find(() => true) ?? create();
-      if (isView(view)) {
-        widget.content.turnTo(view);
+    execute: args => {
+      if (isView(args.view)) {
+        turnTo(args.view);
       }
+      const widget = tracker.find(() => true) ?? create();
       shell.activateById(ID);
       return widget;
     }
@@ -100,7 +75,7 @@ export function addDashboard(context: Context, places: Places): void {
   launcher?.add({ command: DashboardIds.open, args: { isLauncher: true }, category: 'Other' });
   void restorer?.restore(tracker, {
     command: DashboardIds.open,
-    args: widget => ({ view: widget.content.view }),
+    args: () => ({ view }),
     name: () => ID
   });
 }

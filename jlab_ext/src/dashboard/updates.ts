@@ -3,12 +3,10 @@
 import * as React from 'react';
 
 import { messageOf } from '../api/client';
+import { IsShown } from '../components/Panel';
 import { Store } from '../store';
 
-const REDRAW_PAUSE_MS = 400;
 const ASKING_PAUSE_MS = 1500;
-
-export const IsShown = React.createContext(true);
 
 function watchPage(onChange: () => void): () => void {
   document.addEventListener('visibilitychange', onChange);
@@ -20,29 +18,11 @@ function useIsSeen(): boolean {
   return React.useContext(IsShown) && !isPageHidden;
 }
 
-/** A part of the store, a few times a second at most: a sweep is thousands of events. */
-export function usePaced<T>(store: Store, read: () => T): T {
-  const isSeen = useIsSeen();
-  const [value, setValue] = React.useState(read);
-  React.useEffect(() => {
-    if (!isSeen) {
-      return;
-    }
-    let timer: number | undefined;
-    const catchUp = () => {
-      timer = undefined;
-      setValue(read());
-    };
-    timer = window.setTimeout(catchUp);
-    const unsubscribe = store.subscribe(() => {
-      timer ??= window.setTimeout(catchUp, REDRAW_PAUSE_MS);
-    });
-    return () => {
-      unsubscribe();
-      window.clearTimeout(timer);
-    };
-  }, [store, read, isSeen]);
-  return value;
+const ignore = () => () => undefined;
+
+/** A part of the store. */
+export function useWhileSeen<T>(store: Store, read: () => T): T {
+  return React.useSyncExternalStore(useIsSeen() ? store.subscribe : ignore, read);
 }
 
 /** The time, in milliseconds, as of at most that many seconds ago. */

@@ -1,6 +1,5 @@
 import { Quota } from '../../api/administration';
 import { Schemas } from '../../api/requests';
-import { formatDuration } from '../amounts';
 import { Field, Values } from './form';
 
 const field = (name: keyof Quota, label: string): Field => ({ name, label, placeholder: 'any' });
@@ -16,7 +15,7 @@ export function quotaAsText(quota: Quota): Values {
   const exact = {
     ...quota,
     memory: memory && exactSize(memory),
-    time_limit: time_limit && formatDuration(time_limit, Infinity)
+    time_limit: time_limit && exactTime(time_limit)
   };
   return Object.fromEntries(Object.entries(exact).map(([name, it]) => [name, String(it ?? '')]));
 }
@@ -25,6 +24,12 @@ export function quotaAsText(quota: Quota): Values {
 export function quotaChange(values: Values, before: Values = {}): Schemas['QuotaChange'] {
   const changed = QUOTA_FIELDS.flat().filter(({ name }) => values[name] !== before[name]);
   return Object.fromEntries(changed.map(({ name }) => [name, values[name] || null]));
+}
+
+function exactTime(seconds: number): string {
+  const units = Object.entries({ d: 86_400, h: 3600, m: 60 });
+  const [unit, scale] = units.find(([, scale]) => seconds % scale === 0) ?? ['s', 1];
+  return `${seconds / scale}${unit}`;
 }
 
 function exactSize(bytes: number): string {
