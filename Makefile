@@ -85,7 +85,7 @@ build/rclone:
 
 bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar build/rclone
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
-	for name in gpucap speed cells containers vfolders cache files waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in gpucap speed cells sidebar containers vfolders cache files waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -117,7 +117,7 @@ constraints: $(INSTALLED)
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt pyproject.toml -
 
 screenshots: $(INSTALLED)
-	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser -k "share_a_gpu or launcher_cards or really_used or why_and_when or on_two_nodes or two_users or keep_button or uploaded_file or waiting_to_done or a_warm_up or names_its_task or links_to_its_run"
+	ALIQUOT_SCREENSHOTS=docs/images $(BIN)/pytest tests/browser --ignore tests/browser/test_installing.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist jlab_ext/lib jlab_ext/node_modules server_ext/aliquot/gpucap/lib server_ext/aliquot/storage/native/lib

@@ -47,9 +47,6 @@ export const CommandIds = {
   evict: 'aliquot:evict'
 } as const;
 
-/** The commands that lead into a running member. Each takes `{ id, member? }`. */
-export const WAYS_IN = ['aliquot:terminal', 'aliquot:open-app'];
-
 /** The notebook or console of this Jupyter server that uses a session's kernel. */
 export function documentOf(context: Context, session: Session): JupyterSession.IModel | undefined {
   return [...context.services.sessions.running()].find(

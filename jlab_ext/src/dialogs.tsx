@@ -1,4 +1,4 @@
-import { Dialog, showDialog } from '@jupyterlab/apputils';
+import { Dialog, InputDialog, Notification, showDialog } from '@jupyterlab/apputils';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
@@ -75,6 +75,31 @@ export function SizeBody({ store, value, onChange, replaces, children }: SizePro
 export function askForSize(question: Question): Promise<KernelConfig | null> {
   const { title, accept, initial } = question;
   return ask(title, accept, initial, props => <SizeBody {...question} {...props} />);
+}
+
+/** Ask which one is meant, as a command must that was run from the palette. */
+export async function pick<T>(
+  noun: string,
+  among: readonly T[],
+  labelOf: (item: T) => string = String
+): Promise<T | undefined> {
+  if (among.length === 0) {
+    Notification.info(`There is no ${noun.toLowerCase()} to do that to.`, { autoClose: 4000 });
+    return undefined;
+  }
+  const items = among.map(labelOf);
+  const { value } = await InputDialog.getItem({ title: `Which ${noun}?`, items });
+  return among[items.indexOf(value ?? '')];
+}
+
+/** The one with that id; or, with none, the one that the user picks. */
+export async function findOrPick<T extends { id: string }>(
+  id: unknown,
+  noun: string,
+  among: readonly T[],
+  labelOf: (item: T) => string
+): Promise<T | undefined> {
+  return id ? among.find(each => each.id === id) : await pick(noun, among, labelOf);
 }
 
 export async function confirm(title: string, body: string, accept: string): Promise<boolean> {

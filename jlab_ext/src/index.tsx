@@ -12,6 +12,7 @@ import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { Api } from './api/client';
+import { addApps } from './apps';
 import { KernelChip } from './components/KernelChip';
 import { Panel } from './components/Panel';
 import { Sidebar } from './components/Sidebar';
@@ -81,6 +82,7 @@ function activate(
   addPresetCommands(context);
   addNodeCommands(context);
   addLoginCommands(context);
+  addApps(context, palette);
   addMlflowCommands(context);
   addVfolderCommands(context);
   addCacheCommands(context);

@@ -2,6 +2,7 @@ import { InputDialog, showErrorMessage } from '@jupyterlab/apputils';
 
 import { messageOf } from './api/client';
 import { CommandIds, Context } from './context';
+import { pick } from './dialogs';
 
 /** Draining and resuming. From the palette, which gives no name, each asks which node. */
 export function addNodeCommands({ commands, store }: Context): void {
@@ -12,8 +13,7 @@ export function addNodeCommands({ commands, store }: Context): void {
       .map(node => node.name);
   const isAdmin = () => store.snapshot().info?.admin === true;
   const choose = async (name: unknown, drained: boolean) =>
-    (name as string | undefined) ??
-    (await InputDialog.getItem({ title: 'Which Node?', items: names(drained) })).value;
+    (name as string | undefined) ?? (await pick('Node', names(drained)));
   const report = (error: unknown) => showErrorMessage('Cannot Change the Node', messageOf(error));
 
   commands.addCommand(CommandIds.drain, {

@@ -2,7 +2,7 @@ import { InputDialog, showErrorMessage } from '@jupyterlab/apputils';
 
 import { messageOf } from './api/client';
 import { CommandIds, Context } from './context';
-import { confirm } from './dialogs';
+import { confirm, pick } from './dialogs';
 
 export function addPresetCommands({ commands, store: { presets } }: Context): void {
   const names = () => presets.snapshot().map(preset => preset.name);
@@ -25,9 +25,7 @@ export function addPresetCommands({ commands, store: { presets } }: Context): vo
     label: 'Remove a Preset…',
     isEnabled: () => names().length > 0,
     execute: async args => {
-      const name =
-        (args.name as string | undefined) ??
-        (await InputDialog.getItem({ title: 'Which Preset?', items: names() })).value;
+      const name = (args.name as string | undefined) ?? (await pick('Preset', names()));
       if (name) {
         await presets.remove(name).catch(report);
       }

@@ -1,8 +1,8 @@
-import { InputDialog, showErrorMessage } from '@jupyterlab/apputils';
+import { showErrorMessage } from '@jupyterlab/apputils';
 
 import { messageOf, Session } from './api/client';
 import { CommandIds, Context, documentOf } from './context';
-import { confirm } from './dialogs';
+import { confirm, pick } from './dialogs';
 import { titleOf } from './format';
 import { mayStop } from './store';
 
@@ -75,11 +75,5 @@ export async function choose(
     return session && isEligible(session) ? session : undefined;
   }
   const sessions = context.store.snapshot().sessions.filter(isEligible);
-  if (sessions.length === 0) {
-    await showErrorMessage('No Such Session', 'There is no session that this applies to.');
-    return undefined;
-  }
-  const items = sessions.map(session => `${session.name} (${session.id})`);
-  const { value } = await InputDialog.getItem({ title: 'Which Session?', items });
-  return sessions[items.indexOf(value ?? '')];
+  return pick('Session', sessions, session => `${session.name} (${session.id})`);
 }

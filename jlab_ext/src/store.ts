@@ -15,6 +15,7 @@ import {
 import { ApiError } from './api/requests';
 import { Vfolder } from './api/vfolders';
 import { Presets } from './presets';
+import { Serving } from './serving';
 
 export interface ClusterState {
   /** Null until the first snapshot. */
@@ -48,6 +49,7 @@ export class Store {
   /** Emits a session whose state is another than we knew, also after a time without contact. */
   readonly moved = new Signal<this, Session>(this);
   readonly presets: Presets;
+  readonly serving: Serving;
 
   private state: ClusterState = {
     info: null,
@@ -72,6 +74,7 @@ export class Store {
 
   constructor(readonly api: Api) {
     this.presets = new Presets(api.config);
+    this.serving = new Serving(api.serving);
   }
 
   readonly snapshot = (): ClusterState => {
@@ -146,6 +149,10 @@ export class Store {
         this.update({ info, offline: null, isLockedOut: false });
         this.replace(event.nodes, event.sessions);
         void this.listVfolders();
+        void this.serving.refresh();
+        break;
+      case 'serving':
+        void this.serving.refresh();
         break;
       case 'vfolders':
         void this.listVfolders();

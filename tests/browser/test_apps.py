@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.accessibility import serious_violations
 from tests.support.waiting import eventually, in_state
 from tests.testbeds.docker import IMAGE
-from tests.web.conftest import ECHO
+from tests.support.programs import ECHO
 
 WRITE_EVENTS = """
 import time
@@ -23,25 +23,9 @@ time.sleep(999)
 """
 
 
-def opened_by(lab, button):
-    """What takes longer than a browser allows for a new tab needs a second click."""
-    pages, ready = lab.page.context.pages, lab.page.locator(".jp-toast-button", has_text="Open")
-    button.click()
-
-    def new_page():
-        if ready.count():
-            ready.click()
-            expect(ready).to_have_count(0)
-        return next((each for each in lab.page.context.pages if each not in pages), None)
-
-    page = eventually(new_page, 180)
-    page.wait_for_url(re.compile(r"\.localhost:\d+/(?!\.aliquot)"))
-    return page
-
-
 def open_app(lab, session, title, **fields):
     """Its page, in a new tab."""
-    lab.row(session).get_by_role("button", name=f"Apps {session}").click()
+    lab.row(session).get_by_role("button", name=f"Apps: {session}").click()
     expect(lab.dialog.locator(":focus")).to_have_count(1)
     lab.dialog.get_by_label("App").select_option(label=title)
     for label, text in fields.items():
@@ -49,11 +33,11 @@ def open_app(lab, session, title, **fields):
     assert serious_violations(lab.page, ".jp-Dialog") == []
     if title == "TensorBoard":
         lab.screenshot("apps")
-    return opened_by(lab, lab.dialog.get_by_role("button", name="Open"))
+    return lab.opened_by(lab.dialog.get_by_role("button", name="Open"))
 
 
 def type_in_terminal(lab, session, line):
-    lab.row(session).get_by_role("button", name=f"Terminal {session}").click()
+    lab.row(session).get_by_role("button", name=f"Terminal: {session}").click()
     expect(lab.page.get_by_role("tab", name=f"{session} · main1")).to_be_visible()
     lab.page.locator(".jp-Terminal").click()
     lab.page.keyboard.type(f"{line}\n")
@@ -84,7 +68,7 @@ def test_tensorboard_mlflow_and_jupyterlab_open_on_host_names_of_their_own(site,
     mlflow.close()
 
     inner = site.client().apps.open(job.id, "jupyterlab")
-    page = opened_by(lab, lab.sidebar.get_by_role("button", name="Open JupyterLab of train"))
+    page = lab.opened_by(lab.sidebar.get_by_role("button", name="Open JupyterLab of train"))
     expect(page.locator(".jp-DirListing-item", has_text="runs")).to_be_visible()
     assert lab.page.request.get(f"http://127.0.0.1:{inner.port}/api/contents").status == 403
     page.close()

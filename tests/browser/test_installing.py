@@ -1,5 +1,6 @@
 """As a user gets it: in a new environment, away from the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.driver import Driver
+from tests.support.browser import Lab
+from tests.support.notebook import outputs_in
 from tests.support.site import Site
 
 pytestmark = pytest.mark.timeout(900)
+
+UV = sys.executable, "-m", "uv"
 
 
 def run(*command, **options):
@@ -42,35 +47,39 @@ def repository(pytestconfig, tmp_path):
     return copy
 
 
-@pytest.fixture(params=["wheel", "git"])
-def site(request, repository, tmp_path):
-    """A wheel, made by way of the sdist, with uv; and the repository with pip.
+def with_uv(env, repository, *what):
+    """It brings the declared dependencies, which takes pip minutes."""
+    options = "--python", env, "--constraint", repository / "constraints.txt"
+    run(*UV, "pip", "install", *options, *what, cwd=env)
 
-    In both, uv brings the declared dependencies, which takes pip minutes.
-    """
-    env, constraints = tmp_path / "env", ("--constraint", repository / "constraints.txt")
-    uv = sys.executable, "-m", "uv"
-    run(*uv, "venv", "--python", sys.executable, env)
-    install = *uv, "pip", "install", "--python", env, *constraints
-    if request.param == "wheel":
-        run(sys.executable, "-m", "build", "--installer=uv", "-o", tmp_path / "dist", repository)
-        run(*install, *(tmp_path / "dist").glob("*.whl"), cwd=tmp_path)
-    else:
-        run(*install, "pip", "--requirements", repository / "pyproject.toml", cwd=tmp_path)
-        run(
-            env / "bin/pip",
-            "install",
-            "--no-compile",
-            *constraints,
-            f"git+{repository.as_uri()}",
-            cwd=tmp_path,
-        )
+
+def from_a_wheel(env, repository, site):
+    """One that is made by way of the sdist."""
+    run(*UV, "venv", "--python", sys.executable, env)
+    run(sys.executable, "-m", "build", "--installer=uv", "-o", site.folder / "dist", repository)
+    with_uv(env, repository, *(site.folder / "dist").glob("*.whl"))
     shutil.rmtree(repository)
+
+
+def as_binder_does(env, repository, site):
+    """Its `postBuild` is also how a user installs from a clone."""
+    run("micromamba", "create", "--yes", "-p", env, "-f", repository / "binder/environment.yml")
+    with_uv(env, repository, "--requirements", repository / "pyproject.toml")
+    jupyter = {"JUPYTER_CONFIG_DIR": f"{site.variables['HOME']}/.jupyter"}
+    variables = os.environ | jupyter | {"PATH": site.variables["PATH"]}
+    run(repository / "binder/postBuild", cwd=repository, env=variables)
+    site.work = repository
+
+
+@pytest.fixture
+def site(request, repository, tmp_path):
     site = Site(tmp_path / "site", tmp_path / "env/bin")
+    request.param(tmp_path / "env", repository, site)
     yield site
     site.close()
 
 
+@pytest.mark.parametrize("site", [from_a_wheel], indirect=True)
 def test_a_plain_install_has_the_sidebar_kernels_the_command_and_the_cap(
     site, open_lab, built_driver
 ):
@@ -89,3 +98,37 @@ def test_a_plain_install_has_the_sidebar_kernels_the_command_and_the_cap(
     lab.launch("No GPU")
     expect(lab.chip).to_have_text("CPU only")
     expect(lab.run("6 * 7")).to_contain_text("42")
+
+
+class Tour(Lab):
+    def visit(self, server):
+        """It opens with the notebook, and no launcher."""
+        self.enter(server)
+        expect(self.page.get_by_role("heading", name="Aliquot in five minutes")).to_be_visible()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("site", [as_binder_does], indirect=True)
+def test_binder_opens_the_demo_with_the_tour_and_the_tour_runs(site, open_lab):
+    lab = open_lab(site.lab(command=(site.work / "binder/start", "jupyter-lab")), Tour)
+    expect(lab.sidebar.locator(".aq-Node")).to_have_count(2)
+    expect(lab.sidebar).to_be_visible()
+    run_all = """async () => {
+        const { sessionContext, context } = jupyterapp.shell.currentWidget;
+        await sessionContext.ready;
+        await jupyterapp.commands.execute('notebook:run-all-cells');
+        await context.save();
+    }"""
+    lab.page.evaluate(run_all)
+    shown = "".join(outputs_in(site.work / "binder/tour.ipynb"))
+    for text in (
+        "explore has 10 GiB of GPU 0 on demo-1",
+        "finetune has 20 GiB of GPU 0 on demo-1",
+        "big is queued.",
+        "big succeeded.\nmain1 ran\nsub1 ran",
+        "Rank 3 of 4 found",
+        "Pi is about 3.14",
+        "WRITTEN BY THE NOTEBOOK",
+    ):
+        assert text in shown
+    assert site.json("--demo", "ps") == []

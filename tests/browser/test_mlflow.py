@@ -19,12 +19,11 @@ def test_one_click_starts_a_server_and_a_job_links_to_its_run(site, open_lab):
     expect(link).to_be_visible()
     lab.screenshot("mlflow")
 
-    with lab.page.context.expect_page() as opened:
-        link.click()
+    page = lab.opened_by(link)
     session = site.client().session("sleep")
-    assert opened.value.url.endswith(f"/runs/{session.info.mlflow.run_id}")
-    expect(opened.value.get_by_text(session.id).first).to_be_visible()
+    assert page.url.endswith(f"/runs/{session.info.mlflow.run_id}")
+    expect(page.get_by_text(session.id).first).to_be_visible()
 
-    lab.page.route("**/aliquot-mlflow/**", lambda route: route.abort())  # As from another machine.
+    lab.page.route("**/.aliquot/here", lambda route: route.abort())  # As from another machine.
     link.click()
-    expect(lab.dialog).to_contain_text("aliquot mlflow ui --project default")
+    expect(lab.dialog).to_contain_text("aliquot app open aq-")

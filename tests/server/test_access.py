@@ -147,7 +147,6 @@ FOR_JUPYTERS_USER = {
     "aliquot.server.login_routes.LoginHandler",
     "aliquot.server.login_routes.LogoutHandler",
     "aliquot.server.sidebar._JobsHandler",
-    "aliquot.server.sidebar._MlflowHandler",
     "aliquot.server.terminals.TerminalsHandler",
     "aliquot.server.sidebar._OutputsHandler",
 }

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.waiting import eventually
+
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
 _ANOTHER_NOTEBOOK_IS_IN_FRONT = """id => {
@@ -118,6 +120,22 @@ class Lab:
 
     def answer(self, label):
         self.dialog.get_by_role("button", name=label).click()
+
+    def opened_by(self, button):
+        """An app's page. If it takes longer than a browser allows, it needs a second click."""
+        context, ready = self.page.context, self.page.locator(".jp-toast-button", has_text="Open")
+        before = context.pages
+        button.click()
+
+        def new_page():
+            if ready.count():
+                ready.click()
+                expect(ready).to_have_count(0)
+            return next((each for each in context.pages if each not in before), None)
+
+        page = eventually(new_page, 180)
+        page.wait_for_url(re.compile(r"\.localhost:\d+/(?!\.aliquot)"))
+        return page
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=name)

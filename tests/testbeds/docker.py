@@ -1,6 +1,8 @@
 """Real Docker engines and Podman on throw-away hosts. `make test-all` installs what they need."""
 
+import re
 import resource
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,6 +53,19 @@ class Docker:
             assert _ROOT_FILES.exists(), "Run `make build/test-image.tar`."
             self._import(_ROOT_FILES, IMAGE)
         return self
+
+    def load_programs(self, *names):
+        """Returns an image of BusyBox and these programs of this machine."""
+        root, image = self.host.folder / "-".join(names), f"localhost/aliquot-{'-'.join(names)}"
+        shutil.copytree(self.host.folder / "busybox", root, symlinks=True, dirs_exist_ok=True)
+        programs = [shutil.which(name, path=PATH) for name in names]
+        assert all(programs), f"The tests need {names}."
+        run("cp", *programs, root / "bin")
+        libraries = re.findall(r"(/\S+) \(0x", run("ldd", *programs, sys.executable))
+        run("cp", "--parents", "--dereference", *set(libraries), root)
+        run("tar", "-C", root, "-cf", f"{root}.tar", ".")
+        self._import(f"{root}.tar", image)
+        return image
 
     def _import(self, file, name):
         self("import", file, name)

@@ -1,13 +1,11 @@
 import json
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from tests.support.programs import ECHO
 from tests.support.site import Site
 
-ECHO = [sys.executable, str(Path(__file__).with_name("echo.py"))]
 _CONFIGURATION = f"""
 [team]
 trust_everyone = true

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 import aliquot
 from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually, in_state, is_gone
-from tests.web.conftest import ECHO
+from tests.support.programs import ECHO
 
 
 class Browser:

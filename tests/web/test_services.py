@@ -10,7 +10,7 @@ import pytest
 import aliquot
 from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually
-from tests.web.conftest import ECHO
+from tests.support.programs import ECHO
 
 SERVER = [*ECHO, "{port}"]
 

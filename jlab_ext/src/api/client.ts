@@ -3,6 +3,7 @@ import { ConfigSectionManager, ServerConnection } from '@jupyterlab/services';
 
 import { CacheApi } from './cache';
 import { API, request, Schemas } from './requests';
+import { ServingApi } from './serving';
 import { VfolderApi } from './vfolders';
 
 export type AliquotEvent = Schemas['Event'];
@@ -74,7 +75,6 @@ export interface Login {
 
 const KERNELSPECS = 'aliquot/jupyter/kernelspecs';
 const JOBS = 'aliquot/jupyter/jobs';
-const MLFLOW = 'aliquot/jupyter/mlflow';
 const LOGIN = 'aliquot/jupyter/login';
 const LOGOUT = 'aliquot/jupyter/logout';
 
@@ -86,11 +86,13 @@ function sizeOf(config: JobConfig): JobConfig {
 export class Api {
   readonly vfolders: VfolderApi;
   readonly cache: CacheApi;
+  readonly serving: ServingApi;
   readonly config: ConfigSectionManager;
 
   constructor(private readonly settings: ServerConnection.ISettings) {
     this.vfolders = new VfolderApi(settings);
     this.cache = new CacheApi(settings);
+    this.serving = new ServingApi(settings);
     this.config = new ConfigSectionManager({ serverSettings: settings });
   }
 
@@ -145,11 +147,6 @@ export class Api {
 
   startMlflow(project: string): Promise<MlflowServer> {
     return this.request(`${API}/projects/${project}/mlflow/start`, {});
-  }
-
-  /** For a server that Aliquot hosts, it is a port of the Jupyter server's machine. */
-  async mlflowUri(project: string): Promise<string> {
-    return (await this.request<{ uri: string }>(`${MLFLOW}/${project}`, {})).uri;
   }
 
   attachment(): Promise<Attachment> {

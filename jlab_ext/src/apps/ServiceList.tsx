@@ -9,33 +9,27 @@ import {
 } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
+import { App, Service } from '../api/serving';
 import { ActionButton } from '../components/ActionButton';
 import { Message } from '../components/Message';
 import { Context } from '../context';
-import { App, Service } from './api';
+import { Served } from '../serving';
 import { AppCommandIds } from './ids';
-import { useServed } from './serving';
 
-/** The sidebar's section for open apps and for services. Without any, there is none. */
-export function ServiceList({ context }: { context: Context }): JSX.Element | null {
-  const { apps, services } = useServed(context);
-  if (apps.length + services.length === 0) {
-    return null;
-  }
+export function ServiceList({
+  context,
+  apps,
+  services
+}: Served & { context: Context }): JSX.Element {
   return (
-    <details className="aq-Section" open>
-      <summary>
-        <h2>Apps and services</h2>
-      </summary>
-      <ul className="aq-Sessions" aria-label="Apps and services">
-        {apps.map(app => (
-          <AppRow key={app.id} context={context} app={app} />
-        ))}
-        {services.map(service => (
-          <ServiceRow key={service.id} context={context} service={service} />
-        ))}
-      </ul>
-    </details>
+    <ul className="aq-Sessions" aria-label="Apps and services">
+      {apps.map(app => (
+        <AppRow key={app.id} context={context} app={app} />
+      ))}
+      {services.map(service => (
+        <ServiceRow key={service.id} context={context} service={service} />
+      ))}
+    </ul>
   );
 }
 

@@ -3,25 +3,27 @@ import { launchIcon, terminalIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { messageOf } from '../api/client';
+import { Sharing } from '../api/serving';
 import { Context } from '../context';
-import { ask, confirm } from '../dialogs';
-import { Sharing } from './api';
-import { choose } from './choosing';
+import { ask, confirm, findOrPick } from '../dialogs';
+import { choose } from '../sessionCommands';
 import { enter } from './entering';
 import { AppChoice, AppForm, SharingForm } from './forms';
 import { AppCommandIds } from './ids';
-import { servingOf } from './serving';
 
 export function addAppCommands(context: Context): void {
   const { commands, store } = context;
-  const { api, snapshot } = servingOf(context);
+  const api = store.api.serving;
   const failed = (error: unknown) => showErrorMessage('Not Done', messageOf(error));
-  const chooseSession = (id: unknown) => {
-    const own = store.snapshot().sessions.filter(each => !each.outline && each.state === 'running');
-    return choose(id, own, 'Running Session', each => each.name);
-  };
+  const chooseSession = (id: unknown) =>
+    choose(context, id, each => !each.outline && each.state === 'running');
   const chooseApp = (id: unknown) =>
-    choose(id, snapshot().apps, 'App', each => `${each.title} in ${each.session_name}`);
+    findOrPick(
+      id,
+      'App',
+      store.serving.snapshot().apps,
+      each => `${each.title} in ${each.session_name} (${each.id})`
+    );
 
   commands.addCommand(AppCommandIds.terminal, {
     label: 'Open a Terminal in a Session…',

@@ -4,7 +4,7 @@ import * as React from 'react';
 
 import { messageOf } from '../api/client';
 import { urlOf } from '../api/requests';
-import { App, ServingApi } from './api';
+import { App, ServingApi } from '../api/serving';
 
 const PROBE_MS = 4000;
 const LOOPBACK = /^(127\.0\.0\.1|\[::1\]|(.+\.)?localhost)$/;

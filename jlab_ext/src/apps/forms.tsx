@@ -1,8 +1,8 @@
 import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
+import { Sharing, Template } from '../api/serving';
 import { FormProps } from '../dialogs';
-import { Sharing, Template } from './api';
 
 export interface AppChoice {
   /** Empty for a port. */

@@ -2,21 +2,20 @@ import { Clipboard, InputDialog, Notification, showErrorMessage } from '@jupyter
 import * as React from 'react';
 
 import { messageOf } from '../api/client';
+import { Service, Sharing } from '../api/serving';
 import { Context } from '../context';
-import { ask, confirm } from '../dialogs';
-import { Service, Sharing } from './api';
-import { choose } from './choosing';
+import { ask, confirm, findOrPick } from '../dialogs';
 import { SharingForm } from './forms';
 import { AppCommandIds } from './ids';
-import { servingOf } from './serving';
 
 export function addServiceCommands(context: Context): void {
-  const { api, snapshot } = servingOf(context);
+  const api = context.store.api.serving;
   const add = (command: string, label: string, work: (service: Service) => Promise<unknown>) =>
     context.commands.addCommand(command, {
       label,
       execute: async ({ id }) => {
-        const service = await choose(id, snapshot().services, 'Service', each => each.full_name);
+        const { services } = context.store.serving.snapshot();
+        const service = await findOrPick(id, 'Service', services, each => each.full_name);
         await (service &&
           work(service).catch(error => showErrorMessage('Not Done', messageOf(error))));
       }

@@ -2,7 +2,7 @@ import { Button, LabIcon } from '@jupyterlab/ui-components';
 import { CommandRegistry } from '@lumino/commands';
 import * as React from 'react';
 
-import { WAYS_IN } from '../context';
+import { AppCommandIds } from '../apps/ids';
 
 interface Props {
   commands: CommandRegistry;
@@ -12,18 +12,8 @@ interface Props {
   name?: string;
 }
 
-/** A command's own icon and caption, for as long as it is registered. */
-export function CommandButton({ commands, command, args, name }: Props): JSX.Element | null {
-  const subscribe = React.useCallback(
-    (listener: () => void) => {
-      commands.commandChanged.connect(listener);
-      return () => void commands.commandChanged.disconnect(listener);
-    },
-    [commands]
-  );
-  if (!React.useSyncExternalStore(subscribe, () => commands.hasCommand(command))) {
-    return null;
-  }
+/** A command's own icon and caption. */
+export function CommandButton({ commands, command, args, name }: Props): JSX.Element {
   const caption = commands.caption(command, args) || commands.label(command, args);
   return (
     <Button
@@ -51,7 +41,7 @@ export function WaysIn(props: {
   const args = { id, ...(member && { member }) };
   return (
     <>
-      {WAYS_IN.map(command => (
+      {[AppCommandIds.terminal, AppCommandIds.openApp].map(command => (
         <CommandButton key={command} {...{ commands, command, args, name }} />
       ))}
     </>

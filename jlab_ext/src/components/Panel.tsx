@@ -1,7 +1,8 @@
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { IsShown } from '../dashboard/updates';
+/** What is not on the screen sends no requests. */
+export const IsShown = React.createContext(true);
 
 /** A widget whose content knows whether it is shown, and so can ask nothing while it is not. */
 export class Panel extends ReactWidget {

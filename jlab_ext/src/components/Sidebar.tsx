@@ -2,9 +2,10 @@ import { Button, UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { KernelConfig } from '../api/client';
+import { ServiceList } from '../apps/ServiceList';
 import { CommandIds, Context } from '../context';
 import { DashboardIds } from '../dashboard/board';
-import { IsShown } from '../dashboard/updates';
+import { useServed } from '../serving';
 import { useCluster } from '../store';
 import { Account } from './Account';
 import { CacheList } from './CacheList';
@@ -12,6 +13,7 @@ import { JobForm } from './JobForm';
 import { Notice } from './Message';
 import { MlflowServers } from './MlflowServers';
 import { NodeList } from './NodeList';
+import { IsShown } from './Panel';
 import { SessionList } from './SessionList';
 import { defaultConfig, SizeForm } from './SizeForm';
 import { usePreview } from './usePreview';
@@ -42,6 +44,7 @@ export function Sidebar({ context }: { context: Context }): JSX.Element {
 function Sections({ context }: { context: Context }): JSX.Element {
   const { store, commands } = context;
   const cluster = useCluster(store);
+  const { apps, services } = useServed(store.serving);
   const [config, setConfig] = React.useState<KernelConfig>(() => defaultConfig(cluster));
   const [isLaunching, setIsLaunching] = React.useState(false);
   const verdict = usePreview(store, config);
@@ -84,6 +87,11 @@ function Sections({ context }: { context: Context }): JSX.Element {
       <Section title="Sessions">
         <SessionList context={context} sessions={cluster.sessions} />
       </Section>
+      {apps.length + services.length > 0 && (
+        <Section title="Apps and services">
+          <ServiceList {...{ context, apps, services }} />
+        </Section>
+      )}
       <Section title="Vfolders">
         <VfolderList context={context} />
       </Section>

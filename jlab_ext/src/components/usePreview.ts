@@ -1,8 +1,8 @@
 import { useContext, useEffect, useState } from 'react';
 
 import { JobConfig, messageOf, Preview } from '../api/client';
-import { IsShown } from '../dashboard/updates';
 import { ClusterState, Store } from '../store';
+import { IsShown } from './Panel';
 
 export interface Verdict {
   preview: Preview | null;

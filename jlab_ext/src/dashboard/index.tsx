@@ -3,7 +3,6 @@ import { ICommandPalette, MainAreaWidget, WidgetTracker } from '@jupyterlab/appu
 import { ILauncher } from '@jupyterlab/launcher';
 import * as React from 'react';
 
-import '../../style/dashboard.css';
 import { AdministrationApi } from '../api/administration';
 import { ReportApi } from '../api/reports';
 import { Panel } from '../components/Panel';

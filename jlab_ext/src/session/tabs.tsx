@@ -28,6 +28,7 @@ class Tab extends MainAreaWidget {
     content.title.label = context.store.session(sessionId)?.name ?? sessionId;
     content.title.icon = aliquotIcon;
     super({ content });
+    this.toolbar.hide();
     this.id = `aliquot-session-${sessionId}`;
   }
 }

@@ -1,29 +1,20 @@
-import { InputDialog, Notification, showErrorMessage } from '@jupyterlab/apputils';
+import { InputDialog, showErrorMessage } from '@jupyterlab/apputils';
 import * as React from 'react';
 
 import { messageOf } from '../api/client';
 import { Vfolder } from '../api/vfolders';
 import { NewVfolder, NewVfolderForm, Share, ShareForm } from '../components/VfolderForms';
 import { CommandIds, Context } from '../context';
-import { ask, confirm } from '../dialogs';
+import { ask, confirm, findOrPick } from '../dialogs';
 import { formatTime } from '../format';
 
-/** The one with that id. From the palette, which gives none, it asks. */
-export async function chooseVfolder(
+export function chooseVfolder(
   among: readonly Vfolder[],
   id: unknown
 ): Promise<Vfolder | undefined> {
-  if (id) {
-    return among.find(each => each.id === id);
-  }
-  if (among.length === 0) {
-    Notification.info('There is no vfolder to do that to.', { autoClose: 4000 });
-    return undefined;
-  }
   const label = (each: Vfolder) =>
     each.full_name + (each.purge_at ? ` (kept until ${formatTime(each.purge_at)})` : '');
-  const { value } = await InputDialog.getItem({ title: 'Which Vfolder?', items: among.map(label) });
-  return among.find(each => label(each) === value);
+  return findOrPick(id, 'Vfolder', among, label);
 }
 
 export function addVfolderCommands({ commands, store }: Context): void {

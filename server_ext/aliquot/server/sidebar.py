@@ -11,7 +11,6 @@ from tornado import web
 
 from aliquot.client.api import Api
 from aliquot.client.connection import Connection
-from aliquot.client.mlflow import AsyncMlflow
 from aliquot.client.working_copy import WorkingCopy
 from aliquot.model.errors import Unauthenticated
 from aliquot.model.validation import validated_json
@@ -74,22 +73,8 @@ class _OutputsHandler(_ClientHandler):
         return self.root / f"outputs-{session_id}"
 
 
-class _MlflowHandler(_ClientHandler):
-    @web.authenticated
-    async def post(self, project: str) -> None:
-        """Say where a browser on this machine finds a project's server."""
-        api, forwards = Api(self.connect()), self.settings.setdefault("aliquot_mlflow", {})
-        destination = api.connection.destination  # It changes with each login.
-        if destination not in forwards:
-            await asyncio.gather(*(each.close() for each in forwards.values()))
-            forwards.clear()
-        uri = await forwards.setdefault(destination, AsyncMlflow(api)).tracking_uri(project)
-        await self.finish({"uri": uri})
-
-
 def job_rules(base_url: str, connect: Callable[[], Connection]) -> list[Any]:
     return [
         (f"{base_url}aliquot/jupyter/jobs", _JobsHandler, {"connect": connect}),
         (rf"{base_url}aliquot/jupyter/jobs/(\w+)/outputs", _OutputsHandler, {"connect": connect}),
-        (rf"{base_url}aliquot/jupyter/mlflow/([\w.-]+)", _MlflowHandler, {"connect": connect}),
     ]

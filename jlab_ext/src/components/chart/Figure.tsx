@@ -1,7 +1,6 @@
 import type { Chart, ChartConfiguration } from 'chart.js';
 import * as React from 'react';
 
-import '../../../style/chart.css';
 import { Notice } from '../Message';
 
 const COLOURS = 6;

@@ -1,6 +1,7 @@
-import { InputDialog, showErrorMessage } from '@jupyterlab/apputils';
+import { showErrorMessage } from '@jupyterlab/apputils';
 
 import { Info, messageOf } from '../../api/client';
+import { pick } from '../../dialogs';
 import { Board, DashboardIds } from '../board';
 import { addNode, removeNode } from './nodes';
 import { addProject, changeProject, removeProject, setMember } from './projects';
@@ -55,7 +56,7 @@ export function addAdministrationCommands(board: Board): void {
       execute: async args => {
         try {
           const name = (args.name as string | undefined) ?? (subject ? await choose(subject) : '');
-          if (name !== null) {
+          if (name !== undefined) {
             await run(board, name);
           }
         } catch (error) {
@@ -65,16 +66,15 @@ export function addAdministrationCommands(board: Board): void {
     });
   }
 
-  async function choose(subject: Subject): Promise<string | null> {
+  async function choose(subject: Subject): Promise<string | undefined> {
     const candidates = await {
       Node: () => board.store.snapshot().nodes.filter(node => node.runs_images),
       User: () => board.administration.users(),
       Project: () => board.administration.projects()
     }[subject]();
-    if (candidates.length === 0) {
-      throw new Error(`There is no ${subject.toLowerCase()} that this applies to.`);
-    }
-    const items = candidates.map(each => each.name);
-    return (await InputDialog.getItem({ title: `Which ${subject}?`, items })).value;
+    return pick(
+      subject,
+      candidates.map(each => each.name)
+    );
   }
 }

@@ -26,7 +26,7 @@ STATE = "/state"
 REPOSITORY = "localhost/aliquot-helper"
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}{'t' * ('t' in sys.abiflags)}"
-_DISTRIBUTIONS = "pydantic", "psutil", "nvidia-ml-py", "platformdirs"
+_DISTRIBUTIONS = "pydantic", "psutil", "nvidia-ml-py", "platformdirs", "asyncssh", "cffi"
 _PACKAGES = "model", "hardware", "gpucap", "storage", "client", "node", "engines"
 _UNUSED = re.compile(
     r"__pycache__|(site|dist)-packages|config-.*|idlelib|ensurepip|lib2to3|pydoc_data|tests?|"

@@ -21,7 +21,7 @@ _CIPHERS = "aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "ae
 
 
 class _Forwarding(asyncssh.SSHServer):
-    def connection_requested(self, *_ends: object) -> bool:  # type: ignore[override]
+    def connection_requested(self, *_ends: object) -> bool:
         return True
 
     def unix_connection_requested(self, dest_path: str) -> bool:

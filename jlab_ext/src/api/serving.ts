@@ -1,6 +1,6 @@
 import { ServerConnection } from '@jupyterlab/services';
 
-import { API, request, Schemas } from '../api/requests';
+import { API, request, Schemas } from './requests';
 
 export type App = Schemas['AppView'];
 export type Template = Schemas['TemplateView'];

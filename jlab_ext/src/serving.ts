@@ -1,7 +1,6 @@
 import { useSyncExternalStore } from 'react';
 
-import { Context } from '../context';
-import { App, Service, ServingApi } from './api';
+import { App, Service, ServingApi } from './api/serving';
 
 export interface Served {
   apps: readonly App[];
@@ -16,7 +15,7 @@ export class Serving {
   private readonly listeners = new Set<() => void>();
   private listings = 0;
 
-  constructor(readonly api: ServingApi) {}
+  constructor(private readonly api: ServingApi) {}
 
   readonly snapshot = (): Served => this.served;
 
@@ -25,7 +24,7 @@ export class Serving {
     return () => this.listeners.delete(listener);
   };
 
-  /** Call it at each `snapshot` and `serving` event. Of a burst, only the last counts. */
+  /** Of a burst of calls, only the last counts. */
   async refresh(): Promise<void> {
     const number = ++this.listings;
     await new Promise(resolve => setTimeout(resolve, GATHER_MS));
@@ -39,16 +38,6 @@ export class Serving {
   }
 }
 
-const ofContexts = new WeakMap<Context, Serving>();
-
-export function servingOf(context: Context): Serving {
-  const serving =
-    ofContexts.get(context) ?? new Serving(new ServingApi(context.services.serverSettings));
-  ofContexts.set(context, serving);
-  return serving;
-}
-
-export function useServed(context: Context): Served {
-  const serving = servingOf(context);
+export function useServed(serving: Serving): Served {
   return useSyncExternalStore(serving.subscribe, serving.snapshot);
 }

@@ -1,0 +1,5 @@
+channels: [conda-forge]
+dependencies:
+  - python=3.11
+  - nodejs=22 # Only to build the sidebar.
+  - pip
