@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.accessibility import serious_violations
+from tests.support.programs import ECHO
 from tests.support.waiting import eventually, in_state
 from tests.testbeds.docker import IMAGE
-from tests.support.programs import ECHO
 
 WRITE_EVENTS = """
 import time

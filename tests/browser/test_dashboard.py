@@ -175,7 +175,9 @@ def test_the_dashboard_shows_who_holds_what_and_what_was_used(team):
 
     lab.view("Usage").get_by_label("Months").select_option(label="The last 12 months")
     expect(lab.rows("Usage by user").first).to_contain_text("ann21.4")  # 2 sessions, 83 minutes.
-    expect(lab.rows("Usage by project", "speech (simulated)")).to_contain_text("––")
+    expect(lab.rows("Usage by project", "speech (simulated)")).to_contain_text(
+        "\N{EN DASH}\N{EN DASH}"
+    )
 
     lab.board.get_by_role("tab", name="Usage").press("ArrowRight")
     expect(lab.rows("Projects", "speech")).to_contain_text("0.5 of 6")
@@ -285,13 +287,13 @@ def test_200_nodes_and_5000_sessions_are_paged_and_searched(site, browser):
         expect(lab.board.get_by_label("The cluster now")).to_contain_text("5,000 waiting")
         nodes = lab.view("Nodes")
         lab.press("Next")
-        expect(nodes.get_by_role("navigation")).to_contain_text("13–24 of 200")
+        expect(nodes.get_by_role("navigation")).to_contain_text("13\N{EN DASH}24 of 200")
         nodes.get_by_role("searchbox").fill("n199")
         expect(nodes.get_by_role("heading", level=2)).to_have_text(["n199"])
         queue = lab.view("Queue")
         expect(lab.rows("Waiting sessions")).to_have_count(25)
         queue.get_by_role("searchbox").fill("sweep3")
-        expect(queue.get_by_role("navigation")).to_contain_text("1–25 of 1,000")
+        expect(queue.get_by_role("navigation")).to_contain_text("1\N{EN DASH}25 of 1,000")
 
 
 @pytest.mark.full

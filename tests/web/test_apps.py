@@ -9,9 +9,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import aliquot
+from tests.support.programs import ECHO
 from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually, in_state, is_gone
-from tests.support.programs import ECHO
 
 
 class Browser:

@@ -8,9 +8,9 @@ import httpx
 import pytest
 
 import aliquot
+from tests.support.programs import ECHO
 from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually
-from tests.support.programs import ECHO
 
 SERVER = [*ECHO, "{port}"]
 
