@@ -64,9 +64,10 @@ def _measure(lab: Lab, title: str, work: Callable[[], object]) -> float:
     }
     tools.detach()
     slow, seconds = quantiles(frames, n=20)[-1], sum(frames) / 1000
+    busy = metrics["TaskDuration"] / seconds
     print(
         f"{title}: over {seconds:.0f} s, frames of {median(frames):.0f} ms, 95th percentile "
-        f"{slow:.0f}, longest {max(frames):.0f}; the page's thread {metrics['TaskDuration'] / seconds:.0%} "
+        f"{slow:.0f}, longest {max(frames):.0f}; the page's thread {busy:.0%} "
         f"busy; {lab.sidebar.locator('*').count()} elements"
     )
     return float(slow)

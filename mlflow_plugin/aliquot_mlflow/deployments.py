@@ -15,7 +15,7 @@ from mlflow.artifacts import download_artifacts
 from mlflow.deployments import BaseDeploymentClient, PredictionsResponse
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
-from mlflow.utils.proto_json_utils import dump_input_data
+from mlflow.utils.proto_json_utils import NumpyEncoder, dump_input_data
 
 import aliquot
 
@@ -27,6 +27,7 @@ _SERVE = (
     'exec mlflow models serve --model-uri "$ALIQUOT_VFOLDERS/$1" --host 127.0.0.1 '
     '--port "$ALIQUOT_PORT" --env-manager "${MLFLOW_ENV_MANAGER:-local}"'
 )
+_REQUEST_KEYS = {"inputs", "instances", "dataframe_split", "dataframe_records", "messages"}
 _SET_HERE = {"health", "port", "mounts", "caller", "workdir"}
 
 
@@ -122,7 +123,7 @@ class AliquotDeploymentClient(BaseDeploymentClient):
     ) -> PredictionsResponse:
         if not (name := deployment_name or endpoint):
             raise MlflowException("Name the deployment.")
-        content, headers = dump_input_data(inputs).encode(), {"Content-Type": "application/json"}
+        content, headers = _payload(inputs).encode(), {"Content-Type": "application/json"}
         reply = self._services.request(name, "invocations", content=content, headers=headers)
         if not reply.is_success:
             raise MlflowException(f"{name} answered {reply.status_code}: {reply.text}")
@@ -190,6 +191,13 @@ class AliquotDeploymentClient(BaseDeploymentClient):
         except aliquot.NotFound:
             self._client.vfolders.create(_VFOLDER)
         return name
+
+
+def _payload(inputs: Any) -> str:
+    """Data is wrapped as the model's server wants it, unless it is such a request already."""
+    if isinstance(inputs, dict) and inputs.keys() & _REQUEST_KEYS:
+        return json.dumps(inputs, cls=NumpyEncoder)
+    return str(dump_input_data(inputs))
 
 
 def _files() -> Any:

@@ -69,7 +69,8 @@ def test_tensorboard_mlflow_and_jupyterlab_open_on_host_names_of_their_own(site,
 
     inner = site.client().apps.open(job.id, "jupyterlab")
     page = lab.opened_by(lab.sidebar.get_by_role("button", name="Open JupyterLab of train"))
-    expect(page.locator(".jp-DirListing-item", has_text="runs")).to_be_visible()
+    expect(page.locator(".jp-DirListing-item", has_text="runs")).to_be_attached()
+    assert "/lab/workspaces/aliquot-app" in page.url
     assert lab.page.request.get(f"http://127.0.0.1:{inner.port}/api/contents").status == 403
     page.close()
 

@@ -3,6 +3,7 @@
 import json
 
 import mlflow
+import numpy
 import psutil
 import pytest
 from mlflow.deployments import get_deploy_client
@@ -45,6 +46,7 @@ def test_a_model_answers_while_a_replica_is_killed_and_while_it_is_updated(site,
     def predict():
         return deployments.predict("times", {"inputs": [1, 2]})["predictions"]
 
+    assert deployments.predict("times", numpy.array([4]))["predictions"] == [8]
     with under_load(predict, callers=1) as answers:
         eventually(lambda: answers)
         (status,) = site.state().glob(f"process/members/{victim.id}*/status.json")

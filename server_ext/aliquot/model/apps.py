@@ -66,7 +66,9 @@ BUILT_IN_TEMPLATES = {
     "jupyterlab": _built_in(
         "JupyterLab",
         "jupyter lab --no-browser --allow-root --ip=127.0.0.1 --port={port} "
-        "--ServerApp.port_retries=0 --ServerApp.base_url=/ --ServerApp.root_dir={folder}",
+        "--ServerApp.port_retries=0 --ServerApp.base_url=/ --ServerApp.root_dir={folder} "
+        # A process member has its owner's home, and would overwrite their open tabs.
+        "--LabApp.default_url=/lab/workspaces/aliquot-app",
         parameters={"folder": "."},
         env={"JUPYTER_TOKEN": "{token}"},
         headers={"Authorization": "token {token}"},

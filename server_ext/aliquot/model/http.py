@@ -1,6 +1,6 @@
 """HTTP messages on their way through, and the headers that the hops tell each other things by."""
 
-from collections.abc import AsyncIterable, Collection, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 from urllib.parse import unquote
@@ -63,7 +63,7 @@ class Body(Protocol):
     def can_repeat(self) -> bool:
         """Whether `pieces` would give it from its beginning."""
 
-    def pieces(self) -> AsyncIterable[bytes]: ...
+    def pieces(self) -> AsyncIterator[bytes]: ...
 
 
 class Duplex(Protocol):

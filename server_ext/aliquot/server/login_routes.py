@@ -25,10 +25,11 @@ class LoginHandler(_AttachmentHandler):
         """Say which team's controller this server is attached to, if any."""
         attachment = self.attachment
         url = None if attachment.is_local else attachment.destination.url
-        is_fixed = attachment.stays_local or (
-            url is not None and "ALIQUOT_URL" in os.environ and "/services/" in url
-        )
-        await self.finish({"url": url, "is_fixed": is_fixed})
+        if url and url.startswith("unix://"):  # Inside a member, whose route is its own.
+            await self.finish({"url": None, "is_fixed": True})
+            return
+        is_hubs = url is not None and "ALIQUOT_URL" in os.environ and "/services/" in url
+        await self.finish({"url": url, "is_fixed": attachment.stays_local or is_hubs})
 
     @web.authenticated
     async def post(self) -> None:

@@ -71,7 +71,7 @@ class Upstream(httpcore.AsyncNetworkBackend):
             network_backend=self,
         )
 
-    async def connect_tcp(self, *_where: Any, **_how: Any) -> httpcore.AsyncNetworkStream:  # type: ignore[override]
+    async def connect_tcp(self, *_where: Any, **_how: Any) -> httpcore.AsyncNetworkStream:
         try:
             return _Stream(await self._connect())
         except Conflict as error:
