@@ -125,7 +125,7 @@ def _run(site: Site, lab: Lab) -> list[float]:
         deliver({ data: snapshot });
     }"""
     lab.page.evaluate(take_over, [snapshot, stream])
-    expect(lab.sidebar).to_contain_text(f"of {crowd.SWEEPS * crowd.EACH - _RUNNING} waiting")
+    expect(lab.sidebar).to_contain_text("0 of 1600 GPUs free")
     pace = [_SECONDS, len(stream) // 2]
     title = f"Replay of {_RUNNING:,} running, {pace[1]} events a second"
     return [*slow, _measure(lab, title, lambda: lab.page.evaluate(_REPLAY, pace))]

@@ -19,9 +19,11 @@ class Browser:
 
     def __init__(self, server, ticket):
         self.port = urlsplit(server.url).port
-        self.host = f"{ticket.label}.localhost:{self.port}"
+        self.host = urlsplit(ticket.origin or f"//{ticket.label}.localhost:{self.port}").netloc
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", **PLAIN_HTTP)
         self.http.headers["Host"] = self.host
+        if ticket.origin:  # As the proxy in front says.
+            self.http.headers["X-Forwarded-Proto"] = urlsplit(ticket.origin).scheme
         self.entrance = self.http.get(ticket.path)
         self.cookie = self.entrance.headers.get("Set-Cookie", "").partition(";")[0]
         self.http.headers["Cookie"] = self.cookie
@@ -103,6 +105,16 @@ def test_an_apps_host_leads_to_none_of_jupyters_routes(team, lab, app):
         assert browser.http.get(path, headers=headers).json()["uri"] == path
     assert browser.http.get("/%2e%2e/%2e%2e/%2e%2e/info").status_code == 400
     assert lab.http.get(f"aliquot/api/v1/apps/{app.id}/proxy/").status_code == 401
+
+
+def test_a_configured_domain_names_each_app_and_https_marks_its_cookie(site):
+    server = site.with_one_gpu('[apps]\nurl = "https://*.apps.example.org"').serve()
+    client = site.client()
+    job = client.submit([*ECHO, "0"])
+    app = client.apps.open(job.id, int(eventually(job.logs)))
+    browser = Browser(server, client.apps.ticket(app.id))
+    assert "; Secure" in browser.entrance.headers["Set-Cookie"]
+    assert browser.http.get("/x").json()["headers"]["Host"] == f"{app.id}.apps.example.org"
 
 
 def test_a_ticket_admits_one_browser_to_one_app_and_no_other_sites_page(team, job, app):
