@@ -12,6 +12,8 @@ class ForeignKind(StrEnum):
     """A share that another Aliquot has claimed."""
     EXCESS = "excess"
     """Memory that a session, ours or not, has taken beyond its share."""
+    POD = "pod"
+    """A whole device that someone else's pod has asked for. `user` is its namespace."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Conditions:
     """Why a device is out of service, by UUID."""
     unreachable: str | None = None
     """Why the node as a whole can take nothing."""
+    closed: str | None = None
+    """Why its cluster gives it no new work, though it answers."""
+    foreign_cpu: int = 0
+    """Thousandths that others have reserved, on no core in particular."""
+    foreign_memory: int = 0
 
 
 UNDISTURBED = Conditions()
