@@ -9,8 +9,9 @@ INPUTS := pyproject.toml constraints.txt \
 	$(shell find jlab_ext/src jlab_ext/style jlab_ext/*.json server_ext/jupyter -type f) \
 	$(wildcard server_ext/aliquot/gpucap/src/* server_ext/aliquot/gpucap/build.py) \
 	$(addprefix server_ext/aliquot/storage/native/,batches.c build.py)
-TESTBED_PACKAGES := aardvark-dns busybox-static docker-registry docker.io iproute2 iptables mmdebstrap \
-	netavark openssh-client openssh-server podman postgresql runc runsc tini
+TESTBED_PACKAGES := aardvark-dns busybox-static containerd containernetworking-plugins docker-registry \
+	docker.io etcd-server iproute2 iptables mmdebstrap netavark openssh-client openssh-server openssl \
+	podman postgresql runc runsc tini
 # Tests spend much of their time waiting for processes, so three keep two cores busy.
 IN_PARALLEL := --numprocesses 3 --dist worksteal
 C_FILES := $(shell find server_ext tests benchmarks -name '*.[ch]')
@@ -51,7 +52,7 @@ test-full: $(INSTALLED) testbeds
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/pytest $(IN_PARALLEL) -m full $(ARGS)
 
-testbeds: build/test-image.tar build/minio build/old-glibc
+testbeds: build/test-image.tar build/minio build/old-glibc build/kubernetes
 
 # The engines, and a root file system with Python and ipykernel, so that no registry is needed.
 build/test-image.tar:
@@ -66,6 +67,10 @@ build/test-image.tar:
 
 build/minio:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge minio-server
+
+build/kubernetes:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 
 build/old-glibc:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \

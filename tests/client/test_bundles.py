@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from aliquot.client import bundles
-from aliquot.engines.docker.helper.workdir import Workdir
+from aliquot.engines.containers.helper.workdir import Workdir
 from aliquot.engines.protocol import EngineError
 from aliquot.model.errors import TooLarge
 from aliquot.model.quantities import MiB

@@ -28,8 +28,8 @@ def build(folder, *options, compiler=("cc",)):
     compile_c(
         HERE / "hold.c", folder / "hold", folder / "libcuda.so.1", *options, compiler=compiler
     )
-    for script in ("nvidia-cuda-mps-control", "nvidia-container-runtime-hook"):
-        shutil.copy(HERE / script, folder)
+    for script in HERE.glob("nvidia-*"):
+        shutil.copy(script, folder)
     return folder
 
 

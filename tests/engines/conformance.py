@@ -57,7 +57,7 @@ class Bench:
         self._engines = []
         self.installation = installation or uuid.uuid4().hex
         self._refs = []
-        self.options = {}
+        self.options, self.can_mount_lazily = {}, True
 
     async def restart(self):
         for engine in self._engines[-1:]:
@@ -271,10 +271,11 @@ class Conformance:
     async def test_cpus_are_what_the_engine_says_it_enforces(self, bench):
         script = "import os; print(*sorted(os.sched_getaffinity(0)))"
         spec = await bench.spec(["python3", "-c", script], size=Resources(cpu=1000))
-        await bench.engine.start(spec)
+        grant = (await bench.engine.start(spec)).grant or spec.grant
         limit = (await bench.engine.watch(spec.ref)).limits["cpu"]
+        seen = tuple(map(int, (await bench.output(spec.ref)).split()))
         assert limit.detail
-        assert not limit.enforced or await bench.output(spec.ref) == b"%d\n" % spec.grant.cpus
+        assert not limit.enforced or seen == grant.cpus
 
     async def test_logs_keep_streams_and_bytes_and_resume_from_a_cursor(self, bench):
         ref = await bench.ready(f"trap 'printf \"\\377late\" >&2; exit' USR1; {IDLE}")
@@ -464,7 +465,7 @@ print(peer.recv(5).decode())
             await bench.spec("", ref=(ref := bench.new_ref()))
             script = f'cd "{bench.prepared.vfolders_folder}/data"; ls; cat x'
             options = {"ref": ref, "mounts": (MountSpec("data", True, version.root, is_lazy=True),)}
-            if bench.options.get("runtime"):
+            if not bench.can_mount_lazily:
                 with pytest.raises(EngineError, match="vfolder://data/"):
                     await bench.start(script, **options)
             else:

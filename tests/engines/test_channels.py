@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from aliquot.engines.docker.channels import Closed, Line
+from aliquot.engines.containers.channels import Closed, Line
 from aliquot.engines.protocol import Disconnected
 from aliquot.model.quantities import MiB
 

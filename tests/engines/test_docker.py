@@ -41,7 +41,7 @@ async def connected(tmp_path_factory, lab, docker, anyio_backend):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", lab.path_before(os.environ["PATH"]))
         for patience in ("_WAIT_FOR_KNOWN", "_WAIT_FOR_NEW"):  # These tests need the node at once.
-            patch.setattr(f"aliquot.engines.docker.nodes.{patience}", 120)
+            patch.setattr(f"aliquot.engines.containers.nodes.{patience}", 120)
         async with greeter() as url:
 
             def make_engine(installation):
@@ -54,6 +54,7 @@ async def connected(tmp_path_factory, lab, docker, anyio_backend):
 
             bench = await Bench(make_engine, "/tmp/my project", IMAGE, INSTALLATION).restart()
             bench.options = {"runtime": docker.runtime}
+            bench.can_mount_lazily = not docker.runtime
             yield bench
             await bench.close()
 

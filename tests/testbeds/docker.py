@@ -17,7 +17,13 @@ SMALL_IMAGE = "localhost/aliquot-busybox"
 OUR_PYTHON = sorted({sys.prefix, sys.base_prefix} - {"/usr"})
 """Folders that, if shared, let a member use the packages that are installed here."""
 
-_ROOT_FILES = Path(__file__).parents[2] / "build/test-image.tar"
+ROOT_FILES = Path(__file__).parents[2] / "build/test-image.tar"
+
+
+def busybox_root(root):
+    run("install", "-D", "/bin/busybox", root / "bin/busybox")
+    run("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
+    return root
 
 
 class Docker:
@@ -44,14 +50,12 @@ class Docker:
         eventually(lambda: self.host.run("test", "-e", "/run/docker.pid", check=False) is None)
 
     def load_images(self, *, small_only=False):
-        root = self.host.folder / "busybox"
-        run("install", "-D", "/bin/busybox", root / "bin/busybox")
-        run("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
+        root = busybox_root(self.host.folder / "busybox")
         run("tar", "-C", root, "-cf", f"{root}.tar", ".")
         self._import(f"{root}.tar", SMALL_IMAGE)
         if not small_only:
-            assert _ROOT_FILES.exists(), "Run `make build/test-image.tar`."
-            self._import(_ROOT_FILES, IMAGE)
+            assert ROOT_FILES.exists(), "Run `make build/test-image.tar`."
+            self._import(ROOT_FILES, IMAGE)
         return self
 
     def load_programs(self, *names):

@@ -84,14 +84,28 @@ class Lab:
         """Let the hosts reach a server of this machine's loopback. Returns the address to use."""
 
         def listen():
-            with open(f"/run/netns/{self.name}") as namespace:
-                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0  # For this thread.
+            self._move_this_thread_to_the_switch()
             return socket.create_server((SWITCH, port))
 
         with ThreadPoolExecutor(1) as thread:
             listener = self._undo.enter_context(thread.submit(listen).result())
-        threading.Thread(target=_relay, args=(listener, port), daemon=True).start()
+        threading.Thread(target=_relay, args=(listener, "127.0.0.1", port), daemon=True).start()
         return f"{SWITCH}:{port}"
+
+    def reach(self, address, port):
+        """Let this machine reach a host's server. Returns the address to use."""
+
+        def relay():
+            self._move_this_thread_to_the_switch()
+            _relay(listener, address, port)
+
+        listener = self._undo.enter_context(socket.create_server(("127.0.0.1", 0)))
+        threading.Thread(target=relay, daemon=True).start()
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+    def _move_this_thread_to_the_switch(self):
+        with open(f"/run/netns/{self.name}") as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
     def path_before(self, path):
         return f"{self.folder}/bin:{path}"
@@ -171,19 +185,24 @@ class Host:
         )
 
 
-def _relay(listener, port):
+def _relay(listener, address, port):
     def copy(source, target):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 target.sendall(data)
+        with suppress(OSError):
             target.shutdown(socket.SHUT_WR)
 
     with suppress(OSError):
         while outer := listener.accept()[0]:
-            with suppress(ConnectionRefusedError):
-                inner = socket.create_connection(("127.0.0.1", port))
-                for ends in ((outer, inner), (inner, outer)):
-                    threading.Thread(target=copy, args=ends, daemon=True).start()
+            try:
+                inner = socket.create_connection((address, port))
+            except OSError:
+                outer.close()
+                continue
+            for ends in ((outer, inner), (inner, outer)):
+                ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                threading.Thread(target=copy, args=ends, daemon=True).start()
 
 
 def _new_cgroups(name, undo):

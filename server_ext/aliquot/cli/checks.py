@@ -37,7 +37,8 @@ def _configuration(home: Home) -> Results:
     config = load_config(home.config_file, demo=home.demo)
     asyncio.run(Inventory(config, home, installation="").check())
     source = home.config_file if home.config_file.exists() else f"No {home.config_file}"
-    yield "ok", f"{source}; nodes: {', '.join(config.nodes)}."
+    names = [*config.nodes, *(f"those of the cluster {name}" for name in config.clusters)]
+    yield "ok", f"{source}; nodes: {', '.join(names)}."
 
 
 def _state(home: Home) -> Results:

@@ -64,6 +64,11 @@ class Enrolment:
         if (entry := self._inventory.nodes.get(name)) is None:
             hint = suggestion(name, self._inventory.nodes)
             raise NotFound(f"There is no node {quoted(name)}. {hint}")
+        if entry.cluster:
+            raise InvalidInput(
+                f"{name} comes and goes with the cluster {entry.cluster}. Drain it, or change that "
+                "cluster's `selector` in aliquot.toml."
+            )
         in_file = self._inventory.config.nodes.get(name)
         if in_file and (in_file.address or not entry.config.address):
             raise InvalidInput(f"{name} was not added by a command. Change aliquot.toml instead.")

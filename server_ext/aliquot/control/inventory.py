@@ -1,5 +1,6 @@
 """The pools, nodes and engines: those of the configuration, and the nodes added since."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,13 +9,15 @@ from aliquot.client.home import Home
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.engines.protocol import Engine, EngineContext, EngineError, MemberRef
 from aliquot.hardware.simulated import simulate
-from aliquot.model.config import Config, NodeConfig, PoolConfig
+from aliquot.model.config import ClusterNode, Config, NodeConfig, PoolConfig
 from aliquot.model.errors import InvalidInput, quoted, suggestion
 from aliquot.model.plugins import load_plugin
 from aliquot.model.topology import Topology
 from aliquot.scheduling.cluster import Cluster
 from aliquot.scheduling.parties import Node
 from aliquot.scheduling.policy import Policy
+
+log = logging.getLogger("aliquot")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class NodeEntry:
     def engine(self) -> str:
         """The one that speaks for its hardware."""
         return self.config.engine
+
+    @property
+    def cluster(self) -> str | None:
+        return self.config.cluster if isinstance(self.config, ClusterNode) else None
 
     def engine_for(self, *, in_image: bool) -> str | None:
         return next((name for name in self.config.engines if (name != "process") == in_image), None)
@@ -65,6 +72,7 @@ class Inventory:
         self.engines: dict[str, Engine] = {}
         self.nodes: dict[str, NodeEntry] = {}
         self._idle: dict[str, Cluster] = {}
+        self._clashes: set[str] = set()
         self._observers: list[Callable[[str], None]] = []
 
     async def load(self, added: Mapping[str, NodeConfig]) -> Self:
@@ -76,6 +84,8 @@ class Inventory:
                 if configs[name].engine == engine:
                     self.nodes[name] = NodeEntry(name, configs[name], topology)
         self.nodes = {name: self.nodes[name] for name in configs if name in self.nodes}
+        for engine in sorted({each.engine for each in self.config.clusters.values()}):
+            await self.engine(engine).probe()  # It announces its nodes.
         return self
 
     async def check(self) -> None:
@@ -85,6 +95,8 @@ class Inventory:
             load_plugin("engine", node.engine)
             if node.simulate is not None:
                 simulate(name, node.simulate, self._home.config_file.parent)
+        for engine in {each.engine for each in self.config.clusters.values()}:
+            self.engine(engine)
         here = {name: node for name, node in nodes.items() if node.engine == "process"}
         await self.engine("process", here).probe()
         await self.close()
@@ -102,6 +114,8 @@ class Inventory:
                 notify=lambda node, topology: self._notice(name, node, topology),
                 has_this_machine=any(each.is_this_machine for each in self.config.nodes.values()),
                 default_tiers=self.config.storage.cache,
+                clusters=self.config.clusters,
+                announce=self._welcome,
             )
             self.engines[name] = load_plugin("engine", name)(context)
         return self.engines[name]
@@ -131,6 +145,15 @@ class Inventory:
                 name,
                 replace(entry, topology=topology) if topology and entry.engine == engine else entry,
             )
+
+    def _welcome(self, name: str, found: tuple[NodeConfig, Topology] | None) -> None:
+        known = self.nodes.get(name)
+        if known and not known.cluster:
+            if name not in self._clashes:
+                log.warning("A cluster's node %s has another's name. Give it a `prefix`.", name)
+            self._clashes.add(name)
+        elif known or found:
+            self.put(name, found and NodeEntry(name, *found))
 
     def _node(self, entry: NodeEntry) -> Node:
         tiers = entry.config.tiers(self.config.storage.cache)

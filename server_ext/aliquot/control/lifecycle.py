@@ -261,7 +261,9 @@ def _verdict(record: SessionRecord, event: Exited) -> tuple[Reason | None, str |
         case Cause.NODE_LOST:
             return Reason.NODE_LOST, f"{ending.detail} Its outputs are fetched if {node} returns."
         case Cause.DISK_FULL:
-            return Reason.DISK_FULL, f"The command {how}, with Docker's disk on {node} full."
+            return Reason.DISK_FULL, f"The command {how}, with the containers' disk on {node} full."
+        case Cause.EVICTED:
+            return Reason.EVICTED, ending.detail
         case Cause.LOST | Cause.STOPPED:
             detail = ending.detail or "That happens at shutdown, and on some systems at logout."
             return Reason.MEMBER_LOST, f"Something outside Aliquot ended it. {detail}"

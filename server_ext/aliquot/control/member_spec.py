@@ -87,7 +87,7 @@ def member_specs(
         around = spec.workdir, spec.environment, variables, inherited
         yield MemberSpec(
             ref,
-            Program(command, *around, spec.image, spec.account),
+            Program(command, *around, spec.image, spec.account, tuple(secrets.variables)),
             member.grant,
             record.run,
             time_limit,

@@ -119,7 +119,8 @@ class Pools:
         holders = defaultdict(list)
         for name, holder in self._holders(record):
             holders[name].append(holder)
-        for name in self._nodes_of.pop(record.id, set()) | holders.keys():
+        before = self._nodes_of.pop(record.id, set()) & self._inventory.nodes.keys()
+        for name in before | holders.keys():
             node = self.node(name)
             if [each for each in node.holders if each.id == record.id] != holders.get(name, []):
                 everyone = [*node.without({record.id}).holders, *holders.get(name, [])]

@@ -197,7 +197,7 @@ def _member_view(member: MemberRecord) -> views.MemberView:
 def _share_views(grant: Grant) -> list[views.ShareView]:
     return [
         views.ShareView(
-            **asdict(share.gpu) | {"memory": share.memory},
+            **asdict(share.gpu) | {"memory": share.memory, "uuid": share.device or share.gpu.uuid},
             share=share.amount / WHOLE,
         )
         for share in grant.shares

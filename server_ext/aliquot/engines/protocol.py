@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 from aliquot.engines.cache.protocol import Cache
 from aliquot.hardware.accelerators import Reading
 from aliquot.model.conditions import UNDISTURBED, Conditions
-from aliquot.model.config import ControllerConfig, NodeConfig, PoolConfig, Tiers
+from aliquot.model.config import ClusterConfig, ControllerConfig, NodeConfig, PoolConfig, Tiers
 from aliquot.model.errors import Conflict
 from aliquot.model.frames import Output
 from aliquot.model.requests import TerminalSize
@@ -63,6 +63,9 @@ class EngineContext:
     """It is a node of the process engine, and so must not be another node too."""
     default_tiers: Tiers = ()
     """Of a node's cache."""
+    clusters: Mapping[str, ClusterConfig] = field(default_factory=dict)
+    announce: Callable[[str, tuple[NodeConfig, Topology] | None], None] = lambda _node, _has: None
+    """Call it when a cluster's node comes or changes, and with None when it goes."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,8 @@ class Program:
     image: str | None = None
     account: UnixAccount | None = None
     """What to run it as, if not the controller's own account."""
+    secret_names: tuple[str, ...] = ()
+    """Those of `variables` that its owner gave as secrets."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +185,7 @@ class Cause(StrEnum):
     TIME_LIMIT = "time-limit"
     DISK_FULL = "disk-full"
     REBOOTED = "rebooted"
+    EVICTED = "evicted"
     NODE_LOST = "node-lost"
     """Its processes may live on. The node takes nobody new until they are known not to."""
     LOST = "lost"

@@ -224,6 +224,42 @@ class NodeConfig(Input):
         return self
 
 
+class ClusterConfig(Input):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    engine: Literal["kubernetes"] = "kubernetes"
+    namespace: Identifier | None = None
+    """By default the context's, or inside the cluster the controller's own."""
+    kubeconfig: Text | None = None
+    context: Text | None = None
+    selector: dict[Text, Text] = {}
+    """Kubernetes labels that a node must have."""
+    pool: Identifier = "default"
+    labels: dict[Identifier, Name] = {}
+    prefix: Identifier | None = None
+    """Goes before its nodes' names."""
+    shares: bool = False
+    pod_template: Text | None = None
+    helper_image: Image = "busybox:1.37"
+    folder: AbsolutePath = "/var/lib/aliquot"
+    """Of each node, for members' folders and the cache."""
+    storage_class: Identifier | None = None
+    """Instead of `folder`, a claim of this class for each node."""
+    storage: Room = 100 * GiB
+    claims: dict[AbsolutePath, Identifier] = {}
+    """Folders of the controller's machine that these claims have too."""
+    shared: tuple[AbsolutePath, ...] = ()
+    cache: Tiers | None = None
+
+
+class ClusterNode(NodeConfig):
+    """One that an engine has found, and no file names."""
+
+    cluster: str
+    claimed: tuple[str, ...] = ()
+    """The keys of its cluster's `claims`."""
+
+
 class VolumeConfig(Input):
     url: Text = Field(min_length=1)
     """An absolute path, or an fsspec URL."""
@@ -285,6 +321,7 @@ class Config(Input):
     apps: AppsConfig = AppsConfig()
     pools: dict[Identifier, PoolConfig] = {}
     nodes: dict[Identifier, NodeConfig] = {}
+    clusters: dict[Identifier, ClusterConfig] = {}
     storage: StorageConfig = StorageConfig()
     volumes: dict[Identifier, VolumeConfig] = {}
 
@@ -298,11 +335,26 @@ class Config(Input):
     @model_validator(mode="after")
     def _nodes_name_known_pools(self) -> Self:
         pools = {"default", *self.pools}
+        named = {f"nodes.{name}": each.pool for name, each in self.nodes.items()}
+        named |= {f"clusters.{name}": each.pool for name, each in self.clusters.items()}
+        for key, pool in named.items():
+            if pool not in pools:
+                hint = suggestion(pool, pools)
+                raise ValueError(f"there is no pool {pool!r}, which {key} names. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _attaches_clusters_whole(self) -> Self:
         for name, node in self.nodes.items():
-            if node.pool not in pools:
-                hint = suggestion(node.pool, pools)
+            if node.engine == "kubernetes":
                 raise ValueError(
-                    f"there is no pool {node.pool!r}, which nodes.{name} names. {hint}"
+                    f"nodes.{name}: a cluster's nodes find themselves. Write [clusters.{name}]."
+                )
+        for name, cluster in self.clusters.items():
+            if self.pools.get(cluster.pool, PoolConfig()).runtime:
+                raise ValueError(
+                    f"clusters.{name}: its pool has a `runtime`, which only Docker can use. Give "
+                    "the cluster another pool."
                 )
         return self
 
@@ -321,9 +373,11 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
     config = validated(Config, data, source=str(path))
     this_machine = {socket.gethostname().split(".")[0] or "local": NodeConfig()}
     pools = {"default": PoolConfig()} | config.pools
-    filled: dict[str, object] = {"nodes": config.nodes or this_machine, "pools": pools}
+    nodes = config.nodes if config.nodes or config.clusters else this_machine
+    filled: dict[str, object] = {"nodes": nodes, "pools": pools}
     if demo:  # It must touch nothing that is real.
         own = {"default_volume": LOCAL_VOLUME, "cache": StorageConfig().cache}
         storage = config.storage.model_copy(update=own)
         filled |= {"nodes": _DEMO_NODES, "database": None, "volumes": {}, "storage": storage}
+        filled["clusters"] = {}
     return config.model_copy(update=filled)

@@ -102,6 +102,8 @@ class Share:
     """Thousandths of the device."""
     memory: int | None
     """The bytes that this came to when it was granted; None if the device's size is unknown."""
+    device: str | None = None
+    """The real UUID, where `gpu` is only a slot that gets its device at start."""
 
 
 @dataclass(frozen=True)

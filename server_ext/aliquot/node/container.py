@@ -6,6 +6,8 @@ A connection to its socket sends one request:
     spawn    run a supervisor on the three streams sent along, and keep any fourth file open for it
     resolve  learn whether these host names all resolve yet
     socket   get a TCP socket of the container's network
+    place    learn its CPUs and NUMA nodes
+    usage    learn what its processes use, for a helper that cannot see them
 """
 
 import json
@@ -19,14 +21,19 @@ from glob import glob
 from typing import Any
 
 from aliquot.node import supervisor
-from aliquot.node.linux import first_variables, read_proc
+from aliquot.node.linux import descendants, first_variables, read_proc
 from aliquot.node.status_file import BOOT_ID_FILE
 
 SOCKET_NAME = "init.sock"
 GUEST_FOLDER = "guest"
 """Made where the kernel is not the node's, so that the socket is of no use from outside."""
 
+SECRETS_FILE = "/run/aliquot/secrets.json"
+"""Further variables, where the engine has a store for secrets."""
+
 _MAX_REQUEST = 1 << 18
+_TIMES, _RESIDENT_PAGES = slice(11, 15), 21
+"""In a process's `stat`, after its name."""
 
 
 class Init:
@@ -60,6 +67,11 @@ class Init:
         elif request["op"] == "socket":
             with socket.socket() as made:
                 socket.send_fds(connection, [b"true"], [made.fileno()])
+        elif request["op"] == "place":
+            connection.send(json.dumps(_place()).encode())
+        elif request["op"] == "usage":
+            tree = [pid for each in list(self._supervisors) for pid in descendants(each)]
+            connection.send(json.dumps(_usage(tree)).encode())
 
     def _spawn(self, files: list[int], connection: socket.socket) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTERM])
@@ -96,6 +108,29 @@ def _resolves(name: str) -> bool:
     return False
 
 
+def _fields(path: str) -> dict[str, str]:
+    rows = (line.partition(":") for line in read_proc(path).splitlines())
+    return {name: value.strip() for name, _, value in rows}
+
+
+def _place() -> list[str]:
+    status = _fields("/proc/self/status")
+    return [status.get(f"{kind}_allowed_list", "0") for kind in ("Cpus", "Mems")]
+
+
+def _usage(tree: list[int]) -> list[float]:
+    """CPU seconds, memory, processes, and bytes read and written."""
+    rows = (read_proc(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in tree)
+    stats = list(filter(None, rows))
+    transfers = [_fields(f"/proc/{pid}/io") for pid in tree]
+    return [
+        sum(int(ticks) for row in stats for ticks in row[_TIMES]) / os.sysconf("SC_CLK_TCK"),
+        sum(int(row[_RESIDENT_PAGES]) for row in stats) * os.sysconf("SC_PAGE_SIZE"),
+        len(stats),
+        *(sum(int(each.get(f"{way}_bytes", 0)) for each in transfers) for way in ("read", "write")),
+    ]
+
+
 def _supervise(files: list[int]) -> int:
     try:
         for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -113,7 +148,7 @@ def _supervise(files: list[int]) -> int:
 
 
 def _fit_to_the_image(job: dict[str, Any]) -> None:
-    job["env"] = first_variables() | job["env"]
+    job["env"] = first_variables() | json.loads(read_proc(SECRETS_FILE) or "{}") | job["env"]
     if job["preload"] and (glob("/lib/ld-musl-*") or not glob("/lib*/ld-linux-*")):
         # Every program would fail to start, and CUDA needs glibc anyway.
         job["preload"] = None

@@ -19,7 +19,7 @@ from aliquot.control.identities import Identities
 from aliquot.control.team import Team
 from aliquot.control.vfolders.sources import Credentials
 from aliquot.engines.threads import to_the_end
-from aliquot.model.config import Config, NodeConfig, VolumeConfig
+from aliquot.model.config import ClusterNode, Config, NodeConfig, VolumeConfig
 from aliquot.model.errors import InvalidInput, Unavailable, quoted, suggestion
 from aliquot.model.files import is_shared
 from aliquot.model.vfolders import LOCAL_VOLUME, Vfolder
@@ -170,8 +170,11 @@ class Stores:
         if store.path is None:
             return False
         path = str(store.path)
-        seen = [local_path(v.url) for v in self.volumes.values() if name in v.seen_by]
-        return node.engine == "process" or is_shared(path, [*node.shared, *map(str, seen)])
+        names, folders = {name}, list(node.shared)
+        if isinstance(node, ClusterNode):
+            names, folders = {name, node.cluster}, [*folders, *node.claimed]
+        folders += [str(local_path(v.url)) for v in self.volumes.values() if names & set(v.seen_by)]
+        return node.engine == "process" or is_shared(path, folders)
 
     def opts_into_cache(self, store: Store) -> bool:
         volume = self.volumes.get(store.vfolder.volume or "")

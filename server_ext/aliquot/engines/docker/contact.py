@@ -1,43 +1,39 @@
 """One connection to a node: its Docker, and helper containers that last as long as it does."""
 
 import asyncio
-import os
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 
 import docker
 
-from aliquot.engines.docker import containers, runtime
+from aliquot.engines.containers import runtime
+from aliquot.engines.containers.contact import Contact
+from aliquot.engines.containers.helper.host import Facts
+from aliquot.engines.containers.remote import Helper
+from aliquot.engines.docker import containers
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Daemon, Refused
-from aliquot.engines.docker.helper.host import Facts
 from aliquot.engines.docker.helpers import Helpers
-from aliquot.engines.docker.remote import Helper
 from aliquot.engines.docker.spares import Spares
 from aliquot.engines.docker.ssh import Route, route_to
-from aliquot.engines.protocol import EngineContext, EngineError
+from aliquot.engines.protocol import Cause, Ending, EngineContext, MemberRef, Usage
 from aliquot.model.config import NodeConfig
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 
 _TIDYING = 3
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_LOOKS = 30
 
 
-@dataclass(frozen=True)
-class Contact:
+@dataclass(eq=False)
+class DockerContact(Contact):
     name: str
     config: NodeConfig
     route: Route
     daemon: Daemon
     helpers: Helpers
     spares: Spares
-
-    @property
-    def helper(self) -> Helper:
-        """The one to ask about the node itself."""
-        return self.helpers.own.helper
 
     @property
     def topology(self) -> Topology:
@@ -48,8 +44,38 @@ class Contact:
         return self.helpers.own.facts
 
     @property
-    def ended(self) -> "asyncio.Task[None]":
-        return self.helpers.own.ended
+    def state_path(self) -> str:
+        return self.helpers.own.volumes.state_path
+
+    async def helper_of(self, ref: MemberRef) -> Helper:
+        return await (await self.helpers.of(ref)).guests.helper_of(ref)
+
+    async def usages_out_of_sight(self, account: str | None) -> Mapping[MemberRef, Usage]:
+        return await (await self.helpers.of_account(account)).guests.usages()
+
+    def visitor(self, ref: MemberRef, version: str) -> AbstractAsyncContextManager[Helper]:
+        return self.helpers.visitor(ref, version)
+
+    async def kill(self, ref: MemberRef) -> None:
+        await self.daemon.do(lambda api: api.kill(containers.name_of(ref)))
+
+    async def remove(self, ref: MemberRef) -> None:
+        for name in (containers.name_of(ref), containers.network_holder_of(ref)):
+            await self.daemon.remove_container(name)
+
+    async def explain(self, ref: MemberRef, lost: Ending) -> Ending:
+        name = containers.name_of(ref)
+        try:
+            for _ in range(_LOOKS):  # Docker learns how it ended a moment after we do.
+                if not (await self.daemon.state_of(name))["Running"]:
+                    break
+                await asyncio.sleep(0.1)
+            found = await self.daemon.ask(lambda api: api.inspect_container(name))
+        except Refused:
+            return replace(lost, detail=f"Its container on {self.name} was removed.")
+        is_oom = found["State"]["OOMKilled"] and found["HostConfig"]["Memory"]
+        detail = f"Its container on {self.name} was stopped, as when Docker restarts."
+        return replace(lost, cause=Cause.OOM if is_oom else lost.cause, detail=detail)
 
     def refusal_of(self, account: UnixAccount) -> str | None:
         if account.uid == self.route.uid:
@@ -64,7 +90,7 @@ class Contact:
 @asynccontextmanager
 async def make_contact(
     name: str, config: NodeConfig, context: EngineContext
-) -> AsyncIterator[Contact]:
+) -> AsyncIterator[DockerContact]:
     assert config.address is not None
     async with AsyncExitStack() as parts:
         route = await parts.enter_async_context(route_to(config.address))
@@ -76,7 +102,7 @@ async def make_contact(
         await spares.clear()
         parts.push_async_callback(_briefly, spares.clear)
         await _remove_older_versions(daemon, context.installation)
-        yield Contact(name, config, route, daemon, helpers, spares)
+        yield DockerContact(name, config, route, daemon, helpers, spares)
 
 
 async def _briefly(work: Callable[[], Awaitable[None]]) -> None:
@@ -87,9 +113,7 @@ async def _briefly(work: Callable[[], Awaitable[None]]) -> None:
 
 
 async def _install(daemon: Daemon, installation: str, node: str) -> containers.Volumes:
-    theirs, ours = daemon.info["Architecture"], os.uname().machine
-    if _ARCHITECTURES.get(theirs, theirs) != ours:
-        raise EngineError(f"{node} has {theirs} processors. Nodes must have {ours}, as this has.")
+    runtime.check_architecture(node, daemon.info["Architecture"])
     version, labels = await asyncio.to_thread(runtime.version), {INSTALLATION_LABEL: installation}
 
     def work(api: docker.APIClient) -> containers.Volumes:

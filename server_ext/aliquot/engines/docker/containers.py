@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from aliquot.engines.containers import layout, runtime
+from aliquot.engines.containers.helper.caching import SEED
+from aliquot.engines.containers.helper.host import DEV, Facts
 from aliquot.engines.copies import COPIES
-from aliquot.engines.docker import layout, runtime
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Daemon
-from aliquot.engines.docker.helper.caching import SEED
-from aliquot.engines.docker.helper.host import DEV, Facts
 from aliquot.engines.protocol import EngineContext, MemberRef, MemberSpec, MountSpec
 from aliquot.hardware.declared import files_of
 from aliquot.model.config import NodeConfig
@@ -18,14 +18,11 @@ from aliquot.model.topology import Topology, format_cpu_list
 from aliquot.node.lazy.mounting import DEVICE as FUSE_DEVICE
 from aliquot.node.memory_limit import LEAST_CONTAINER_MEMORY
 
-HELPER_MODULE = "aliquot.engines.docker.helper"
 HELPER_LABEL = "aliquot.helper"
 HOLDER_LABEL = "aliquot.network-holder"
 MEMBER_LABEL = "aliquot.member"
 FIRST_HOST = Layout().hosts[0]
 
-_DRIVER_FOLDERS = "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib"
-"""Where NVIDIA's toolkit may put the driver's libraries."""
 _ATTACHED = dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True)
 _DOOR = "/door"
 
@@ -101,7 +98,7 @@ def helper(
 ) -> Settings:
     """It sees the node's processes and addresses, but is no more privileged than a member."""
     claims = context.settings.claims_folder
-    command = runtime.python(HELPER_MODULE, *_DRIVER_FOLDERS)
+    command = runtime.python(runtime.HELPER_MODULE, *runtime.DRIVER_FOLDERS)
     host: Settings = _unprivileged() | {
         "AutoRemove": True,
         "NetworkMode": "host",
@@ -134,7 +131,7 @@ def visitor(installation: str, ref: MemberRef, volumes: Volumes, version: str) -
         _mount(volumes.runtime, runtime.ROOT, read_only=True),
         _mount(version, SEED, read_only=True),
     ]
-    command, labels = runtime.python(HELPER_MODULE), {HELPER_LABEL: ref.node}
+    command, labels = runtime.python(runtime.HELPER_MODULE), {HELPER_LABEL: ref.node}
     return _common(installation, command, labels, ref.account) | {
         "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
         **_ATTACHED,

@@ -9,12 +9,13 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from aliquot.engines.docker import calls, containers, runtime
-from aliquot.engines.docker.channels import Line
+from aliquot.engines.containers import calls, runtime
+from aliquot.engines.containers.channels import Line
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.containers.layout import own_account
+from aliquot.engines.containers.remote import Helper, to_controller
+from aliquot.engines.docker import containers
 from aliquot.engines.docker.daemon import Daemon
-from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.layout import own_account
-from aliquot.engines.docker.remote import Helper, to_controller
 from aliquot.engines.protocol import (
     EngineContext,
     EngineError,
@@ -96,7 +97,7 @@ class Guests:
     async def _serve(
         self, ref: MemberRef, result: "asyncio.Future[Helper]", errors: bytearray
     ) -> None:
-        command, context = runtime.python(containers.HELPER_MODULE), self._context
+        command, context = runtime.python(runtime.HELPER_MODULE), self._context
         variables = {HOST_BOOT_VARIABLE: self._boot_id}
         async with self._daemon.executed(
             containers.name_of(ref), command, variables, errors

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aliquot.engines.docker import containers
-from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.contact import DockerContact
 from aliquot.engines.docker.daemon import Refused
 from aliquot.engines.protocol import EngineError, MemberSpec, MountSpec
 from aliquot.model.states import Reason
 from aliquot.node.lazy.mounting import MOUNTED, refusal
 
 
-async def mount_lazily(installation: str, spec: MemberSpec, node: Contact) -> None:
+async def mount_lazily(installation: str, spec: MemberSpec, node: DockerContact) -> None:
     """Before each run of its command. A server of an earlier run is left to go on."""
     for number, mount in enumerate(spec.mounts):
         if not mount.is_lazy:
@@ -38,7 +38,7 @@ async def mount_lazily(installation: str, spec: MemberSpec, node: Contact) -> No
             raise _refused(mount, f"FUSE cannot be used on {node.name} ({cause})")
 
 
-async def _start(node: Contact, name: str, settings: containers.Settings) -> str | None:
+async def _start(node: DockerContact, name: str, settings: containers.Settings) -> str | None:
     """Returns why it has not mounted."""
     errors = bytearray()
     await node.daemon.do(lambda api: api.create_container_from_config(settings, name))

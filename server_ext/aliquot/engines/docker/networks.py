@@ -10,7 +10,7 @@ from typing import Any
 import docker
 
 from aliquot.engines.docker import swarm
-from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.contact import DockerContact
 from aliquot.engines.docker.daemon import INSTALLATION_LABEL, Refused, unless
 from aliquot.engines.protocol import MemberRef
 
@@ -24,13 +24,13 @@ def _name(ref: MemberRef) -> str:
 
 
 class Networks:
-    def __init__(self, installation: str, contacts: Callable[[], list[Contact]]) -> None:
+    def __init__(self, installation: str, contacts: Callable[[], list[DockerContact]]) -> None:
         """`contacts` gives the nodes that answer."""
         self._installation, self._contacts = installation, contacts
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._wanted: set[str] = set()
 
-    def name_for(self, node: Contact, members: Sequence[MemberRef]) -> str:
+    def name_for(self, node: DockerContact, members: Sequence[MemberRef]) -> str:
         """Sessions of one member share a bridge on which nobody can talk to anybody else.
 
         Docker has addresses for only some thirty networks. Podman has no such bridge, and more.
@@ -39,7 +39,7 @@ class Networks:
             return f"aliquot-{self._installation[:12]}"
         return _name(members[0])
 
-    async def ensure(self, nodes: Sequence[Contact], members: Sequence[MemberRef]) -> None:
+    async def ensure(self, nodes: Sequence[DockerContact], members: Sequence[MemberRef]) -> None:
         name = self.name_for(nodes[0], members)
         labels = {INSTALLATION_LABEL: self._installation}
         options: dict[str, Any] = {"driver": "bridge", "labels": labels}
@@ -73,7 +73,7 @@ class Networks:
         if holder and self.name_for(holder, members) == name:
             await _remove(holder, name)
 
-    async def sweep(self, node: Contact, present: Iterable[MemberRef]) -> None:
+    async def sweep(self, node: DockerContact, present: Iterable[MemberRef]) -> None:
         """Docker refuses to remove one that a member on a silent node is still in."""
         filters = {"label": [f"{INSTALLATION_LABEL}={self._installation}", _SESSION_LABEL]}
         in_use = set(map(_name, present))
@@ -82,7 +82,7 @@ class Networks:
                 await _remove(node, network["Name"])
 
 
-async def _remove(node: Contact, name: str) -> None:
+async def _remove(node: DockerContact, name: str) -> None:
     deadline = time.monotonic() + _IN_USE_FOR
     while time.monotonic() < deadline:
         with suppress(Refused):

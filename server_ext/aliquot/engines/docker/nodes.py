@@ -2,30 +2,27 @@
 
 import asyncio
 import socket
-from contextlib import suppress
 from functools import partial
 
+from aliquot.engines.containers.link import Link
+from aliquot.engines.containers.nodes import Nodes
+from aliquot.engines.containers.records import Records
 from aliquot.engines.docker import swarm
-from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.contact import DockerContact, make_contact
 from aliquot.engines.docker.daemon import Refused
 from aliquot.engines.docker.helpers import try_mount
-from aliquot.engines.docker.link import Link
-from aliquot.engines.docker.records import Records
-from aliquot.engines.protocol import EngineContext, EngineError, NodeLost
+from aliquot.engines.protocol import EngineContext, EngineError
 from aliquot.model.config import NodeConfig
 from aliquot.model.errors import InvalidInput
 from aliquot.model.topology import Topology
 from aliquot.node.status_file import boot_id
 
-_WAIT_FOR_KNOWN, _WAIT_FOR_NEW = 3, 15
-"""At the controller's start. A node that takes longer joins when it answers."""
 _UNKNOWN = Topology((), notes=("It has not been reached yet, so its hardware is not known.",))
 
 
-class Nodes:
+class DockerNodes(Nodes[DockerContact]):
     def __init__(self, context: EngineContext, records: Records) -> None:
-        self._context, self._records = context, records
-        self._links: dict[str, Link] = {}
+        super().__init__(context, records)
         self._adding = asyncio.Lock()
 
     async def probe(self) -> dict[str, Topology]:
@@ -34,31 +31,16 @@ class Nodes:
         topologies = await asyncio.gather(*map(self._first_look, self._links.values()))
         return dict(zip(self._links, topologies, strict=True))
 
-    async def _first_look(self, link: Link) -> Topology:
-        known = self._records.topology(link.name)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                link.first_try.wait(), _WAIT_FOR_KNOWN if known else _WAIT_FOR_NEW
-            )
-        return link.contact.topology if link.contact else known or _UNKNOWN
-
-    def __getitem__(self, name: str) -> Link:
-        if name not in self._links:
-            raise NodeLost(f"The node {name} is no longer in the configuration.")
-        return self._links[name]
-
-    def answering(self) -> list[Contact]:
-        return [link.contact for link in self._links.values() if link.contact and not link.problem]
+    async def _first_look(self, link: Link[DockerContact]) -> Topology:
+        await self._await_first_try(link)
+        known = link.contact.topology if link.contact else self._records.topology(link.name)
+        return known or _UNKNOWN
 
     def problem(self, name: str) -> str | None:
         link = self[name]
-        if link.problem or link.contact is None:
-            return str(link.problem)
-        if twin := self._twin_of(link.contact):
+        if link.contact and not link.problem and (twin := self._twin_of(link.contact)):
             return f"It is the same machine as {twin}, which would be granted twice. Remove one."
-        if any(ref.node == name for ref in self._records.abandoned):
-            return "It is back, and what was given up on it is being removed."
-        return None
+        return super().problem(name)
 
     async def add(self, name: str, config: NodeConfig, needs_swarm: bool) -> Topology:
         async with self._adding:
@@ -78,7 +60,7 @@ class Nodes:
             self._records.keep_topology(name, link.contact.topology)
             return link.contact.topology
 
-    async def _check(self, node: Contact, needs_swarm: bool) -> None:
+    async def _check(self, node: DockerContact, needs_swarm: bool) -> None:
         if twin := self._twin_of(node):
             raise EngineError(f"That is the same machine as {twin}.", code="same-machine")
         if node.config.engine == "process" and not _is_here(node):
@@ -103,7 +85,7 @@ class Nodes:
             await swarm.check_ports(node, others)
             await swarm.gather([*others, node], [*self.answering(), node])
 
-    def _twin_of(self, node: Contact) -> str | None:
+    def _twin_of(self, node: DockerContact) -> str | None:
         """An earlier node that is the same machine."""
         if self._context.has_this_machine and node.config.engine != "process" and _is_here(node):
             return "the controller's own"
@@ -119,12 +101,9 @@ class Nodes:
         for ref in [ref for ref in self._records.abandoned if ref.node == name]:
             self._records.forget(ref)
 
-    async def close(self) -> None:
-        closing = [link.close() for link in self._links.values()]
-        await asyncio.gather(*closing, return_exceptions=True)
-
-    def _link(self, name: str, config: NodeConfig) -> Link:
-        return Link(name, config, self._context, partial(self.notify, name))
+    def _link(self, name: str, config: NodeConfig) -> Link[DockerContact]:
+        connect = partial(make_contact, name, config, self._context)
+        return Link(name, connect, self._context.settings.node_grace, partial(self.notify, name))
 
     def notify(self, name: str) -> None:
         if link := self._links.get(name):
@@ -134,12 +113,12 @@ class Nodes:
             self._context.notify(name, topology)
 
 
-async def _check_shared(node: Contact, path: str, installation: str) -> None:
+async def _check_shared(node: DockerContact, path: str, installation: str) -> None:
     try:
         await try_mount(node.daemon, installation, path)
     except Refused as error:
         raise EngineError(f"{node.name} cannot share {path}: {error.text}.") from None
 
 
-def _is_here(node: Contact) -> bool:
+def _is_here(node: DockerContact) -> bool:
     return (node.daemon.info["Name"], node.facts.boot_id) == (socket.gethostname(), boot_id())

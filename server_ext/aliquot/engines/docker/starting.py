@@ -1,27 +1,23 @@
 """Getting a member's container ready: its folder, its files, its image and its network."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from aliquot.engines.content import content_of, no_content
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.containers.laying_out import lay_out
 from aliquot.engines.docker import containers, swarm
-from aliquot.engines.docker.contact import Contact
+from aliquot.engines.docker.contact import DockerContact
 from aliquot.engines.docker.daemon import Refused, unless
-from aliquot.engines.docker.helper.service import Service
 from aliquot.engines.docker.lazy import mount_lazily
 from aliquot.engines.docker.networks import Networks
 from aliquot.engines.docker.pulling import pull
-from aliquot.engines.docker.remote import Helper, upload
 from aliquot.engines.protocol import EngineError, MemberSpec
-from aliquot.engines.stamps import stamps_in
 
 
 async def make_ready(
     installation: str,
     spec: MemberSpec,
-    nodes: Mapping[str, Contact],
+    nodes: Mapping[str, DockerContact],
     networks: Networks,
     progress: Callable[[str], None],
 ) -> None:
@@ -31,10 +27,7 @@ async def make_ready(
     if spec.program.account and (why := node.refusal_of(spec.program.account)):
         raise EngineError(f"It cannot run as its owner's Unix account: {why}")
     post = await node.helpers.of(ref)
-    if await post.helper.call(Service.lay_out, spec):
-        await _fill(spec, post.helper)
-    if spec.input:
-        await upload(await post.helper.open(Service.put_input, ref), content_of(spec.input))
+    await lay_out(spec, post.helper)
 
     network, hosts = networks.name_for(node, members), {}
     if spec.host_network:
@@ -58,7 +51,7 @@ async def make_ready(
         await node.daemon.do(lambda api: api.start(name))
 
     peers = [peer.host for peer in spec.peers]
-    while not await (await node.helpers.inner(ref)).call(Service.is_up, ref, peers):
+    while not await (await node.helper_of(ref)).call(Service.is_up, ref, peers):
         state = await node.daemon.state_of(name)
         if not state["Running"]:
             said = await node.daemon.ask(lambda api: api.logs(name, tail=5))
@@ -67,25 +60,8 @@ async def make_ready(
     await mount_lazily(installation, spec, node)
 
 
-async def _fill(spec: MemberSpec, helper: Helper) -> None:
-    if spec.bundle:
-        await upload(await helper.open(Service.edit_files, spec.ref), content_of(spec.bundle))
-    if spec.leaders_outputs:
-        await _restore(spec, spec.leaders_outputs, helper)
-        await helper.call(Service.take_all_as_sent, spec.ref)
-    if spec.earlier_outputs:
-        await _restore(spec, spec.earlier_outputs, helper)
-    await helper.call(Service.note_filled, spec.ref)
-
-
-async def _restore(spec: MemberSpec, folder: Path, helper: Helper) -> None:
-    for name, stamp in (await asyncio.to_thread(stamps_in, folder)).items():
-        channel = await helper.open(Service.restore, spec.ref, name, stamp)
-        await upload(channel, no_content() if stamp.link else content_of(folder / name))
-
-
 async def _create(
-    node: Contact, name: str, settings: containers.Settings, progress: Callable[[str], None]
+    node: DockerContact, name: str, settings: containers.Settings, progress: Callable[[str], None]
 ) -> None:
     for has_pulled in (False, True):
         try:
@@ -100,11 +76,13 @@ async def _create(
         await pull(node.daemon, settings["Image"], progress)
 
 
-async def _addresses(nodes: Sequence[Contact]) -> dict[str, str]:
+async def _addresses(nodes: Sequence[DockerContact]) -> dict[str, str]:
     return {node.name: await swarm.address_of(node, nodes) for node in nodes}
 
 
-async def with_network_variables(spec: MemberSpec, nodes: Mapping[str, Contact]) -> MemberSpec:
+async def with_network_variables(
+    spec: MemberSpec, nodes: Mapping[str, DockerContact]
+) -> MemberSpec:
     node, interface = nodes[spec.ref.node], "eth0"
     if spec.host_network:
         address = await swarm.address_of(node, list(nodes.values()))

@@ -8,16 +8,16 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.contact import Contact
-from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.docker.contact import DockerContact
 from aliquot.engines.protocol import EngineError
 
 _MANAGER_PORT = 2377
 _PORTS = (7946, "tcp"), (7946, "udp"), (4789, "udp")
 
 
-async def address_of(node: Contact, others: Sequence[Contact]) -> str:
+async def address_of(node: DockerContact, others: Sequence[DockerContact]) -> str:
     """The one at which the others reach it."""
     if node.config.advertise:
         return str(node.config.advertise)
@@ -30,19 +30,21 @@ async def address_of(node: Contact, others: Sequence[Contact]) -> str:
     raise EngineError(f"Cannot tell the address of {node.name}. Give it as `advertise`.")
 
 
-async def _state(node: Contact) -> dict[str, Any]:
+async def _state(node: DockerContact) -> dict[str, Any]:
     if node.daemon.is_podman:
         return {}
     return dict((await node.daemon.ask(lambda api: api.info()))["Swarm"])
 
 
-async def find_manager(nodes: Sequence[Contact]) -> Contact | None:
+async def find_manager(nodes: Sequence[DockerContact]) -> DockerContact | None:
     states = await asyncio.gather(*map(_state, nodes))
     pairs = zip(nodes, states, strict=True)
     return next((node for node, state in pairs if state.get("ControlAvailable")), None)
 
 
-async def gather(wanted: Sequence[Contact], everyone: Sequence[Contact]) -> Contact:
+async def gather(
+    wanted: Sequence[DockerContact], everyone: Sequence[DockerContact]
+) -> DockerContact:
     """Bring the wanted nodes into the swarm, and return its manager."""
     for node in wanted:
         if node.daemon.is_podman:
@@ -76,14 +78,16 @@ async def gather(wanted: Sequence[Contact], everyone: Sequence[Contact]) -> Cont
     return manager
 
 
-async def _join(node: Contact, manager: Contact, everyone: Sequence[Contact]) -> None:
+async def _join(
+    node: DockerContact, manager: DockerContact, everyone: Sequence[DockerContact]
+) -> None:
     token = (await manager.daemon.ask(lambda api: api.inspect_swarm()))["JoinTokens"]["Worker"]
     managers = [each["Addr"] for each in (await _state(manager))["RemoteManagers"]]
     address = await address_of(node, everyone)
     await node.daemon.do(lambda api: api.join_swarm(managers, token, advertise_addr=address))
 
 
-async def check_ports(newcomer: Contact, others: Sequence[Contact]) -> None:
+async def check_ports(newcomer: DockerContact, others: Sequence[DockerContact]) -> None:
     """Docker would join a swarm through a firewall, and its networks would then lose packets."""
     manager = await find_manager([*others, newcomer]) or others[0]
     for other in others:

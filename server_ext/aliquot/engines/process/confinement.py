@@ -6,7 +6,6 @@ from pathlib import Path
 
 from aliquot.engines.protocol import EngineError, MemberSpec
 from aliquot.gpucap import folder as gpucap
-from aliquot.hardware.machine import Machine
 from aliquot.model.quantities import WHOLE
 
 _BY_VARIABLE = {
@@ -36,11 +35,14 @@ def wants_mps(spec: MemberSpec) -> bool:
 
 
 def set_up(
-    spec: MemberSpec, machine: Machine, gpucap_folder: Path, join_mps: Callable[[], dict[str, str]]
+    spec: MemberSpec,
+    variables_for: Callable[[list[str]], dict[str, str]],
+    gpucap_folder: Path,
+    join_mps: Callable[[], dict[str, str]],
 ) -> Confinement:
     """`join_mps` gives the variables that put it under MPS, or raises `EngineError`."""
     shares = spec.grant.shares
-    variables = machine.variables([share.gpu.uuid for share in shares])
+    variables = variables_for([share.gpu.uuid for share in shares])
     result = Confinement({"numa": (False, "it may use every NUMA node")}, variables)
     if not shares:
         return result

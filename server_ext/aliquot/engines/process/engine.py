@@ -152,7 +152,7 @@ class ProcessEngine(Supervised):
         confined = confinement.simulated(spec)
         if devices := self._devices_of(spec.ref.node):
             join_mps = partial(self._join_mps, spec, launcher)
-            confined = confinement.set_up(spec, devices.machine, folder.gpucap, join_mps)
+            confined = confinement.set_up(spec, devices.machine.variables, folder.gpucap, join_mps)
         places = _surroundings(spec.program), folder.path, self._log_folder(spec.ref)
         mounts = [
             asdict(mount) | {"root": mount.root or str(self.copies.path(spec.ref, number))}

@@ -1,4 +1,4 @@
-"""What the Docker engine keeps on the controller's disk, for when a node is not there to ask."""
+"""What an engine keeps on the controller's disk, for when a node is not there to ask."""
 
 import json
 import shutil
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.channels import Channel
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.channels import Channel
 from aliquot.engines.process.supervised import explained
 from aliquot.engines.protocol import EngineError, MemberRef
 from aliquot.model.topology import Topology
@@ -33,6 +33,9 @@ class Records:
     def keep_topology(self, node: str, topology: Topology) -> None:
         with suppress(EngineError):
             self._write(f"nodes/{node}.json", _TOPOLOGY.dump_json(topology))
+
+    def forget_topology(self, node: str) -> None:
+        (self._folder / f"nodes/{node}.json").unlink(missing_ok=True)
 
     def abandon(self, ref: MemberRef) -> None:
         self._write(f"abandoned/{ref.id}.json", json.dumps(asdict(ref)).encode())

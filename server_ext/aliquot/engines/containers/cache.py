@@ -5,15 +5,16 @@ import errno
 from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from aliquot.engines.cache.protocol import Admission, Supplier, Survey, Version
-from aliquot.engines.docker import calls, runtime
-from aliquot.engines.docker.channels import Channel
-from aliquot.engines.docker.contact import Contact
-from aliquot.engines.docker.helper.caching import BLOCK_HEADER
-from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.link import Link
-from aliquot.engines.docker.remote import upload
+from aliquot.engines.containers import calls, runtime
+from aliquot.engines.containers.channels import Channel
+from aliquot.engines.containers.contact import Contact
+from aliquot.engines.containers.helper.caching import BLOCK_HEADER
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.containers.link import Link
+from aliquot.engines.containers.remote import upload
 from aliquot.engines.protocol import EngineError
 from aliquot.storage.tree import PIECE, Entry
 
@@ -21,11 +22,11 @@ from aliquot.storage.tree import PIECE, Entry
 class RemoteCache:
     """What begins some work waits through a break. The rest fails, and the work is redone."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link[Any]) -> None:
         self._link = link
 
     async def survey(self) -> Survey:
-        node = await self._link.soon()
+        node: Contact = await self._link.soon()
         found = await node.helper.call(Service.survey_cache)
         return replace(found, versions=[_on_the_host(each, node) for each in found.versions])
 
@@ -80,4 +81,4 @@ def _on_the_host(version: Version, node: Contact) -> Version:
     """A tier with a path of its own has the same in the helper."""
     if (inner := version.folder.removeprefix(f"{runtime.STATE}/cache/")) == version.folder:
         return version
-    return replace(version, folder=f"{node.helpers.own.volumes.state_path}/cache/{inner}")
+    return replace(version, folder=f"{node.state_path}/cache/{inner}")

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.channels import Channel, Closed, Line, splice
-from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.channels import Channel, Closed, Line, splice
+from aliquot.engines.containers.helper.service import Service
 from aliquot.engines.relay import open_socket
 
 P = ParamSpec("P")

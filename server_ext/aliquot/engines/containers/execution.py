@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.channels import Channel
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.channels import Channel
 from aliquot.engines.protocol import EngineError
 from aliquot.model.frames import Output
 from aliquot.model.requests import TerminalSize

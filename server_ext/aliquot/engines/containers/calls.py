@@ -20,7 +20,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from aliquot.engines.docker.channels import Channel
+from aliquot.engines.containers.channels import Channel
 from aliquot.engines.protocol import EngineError, Stamp, Taken
 from aliquot.model.errors import AliquotError
 

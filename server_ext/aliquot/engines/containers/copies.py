@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.contact import Contact
-from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.nodes import Nodes
-from aliquot.engines.docker.remote import Helper, upload
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.contact import Contact
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.containers.nodes import Nodes
+from aliquot.engines.containers.remote import Helper, upload
 from aliquot.engines.protocol import CopyRef, MemberRef, Opened, Seeded
 from aliquot.storage.tree import Entry
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 class RemoteCopies:
     """What begins a round waits through a break. The rest fails, and the round is redone."""
 
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: Nodes[Any]) -> None:
         self._nodes = nodes
 
     async def make(self, copy: CopyRef) -> None:
@@ -26,8 +26,8 @@ class RemoteCopies:
 
     async def seed(self, copy: CopyRef, folder: str) -> Sequence[Seeded]:
         """The member's own helper must not see the cache. So one that sees this version does it."""
-        helpers = self._nodes[copy.member.node].now().helpers
-        async with helpers.visitor(copy.member, folder) as helper:
+        node: Contact = self._nodes[copy.member.node].now()
+        async with node.visitor(copy.member, folder) as helper:
             with await helper.open(Service.seed_copy, copy) as channel:
                 return await calls.receive_all(channel)
 
@@ -58,10 +58,11 @@ class RemoteCopies:
         await self._patiently(member, lambda helper: helper.call(Service.discard_copies, member))
 
     async def _helper(self, copy: CopyRef) -> Helper:
-        return (await self._nodes[copy.member.node].now().helpers.of(copy.member)).helper
+        node: Contact = self._nodes[copy.member.node].now()
+        return await node.keeper_of(copy.member)
 
     async def _patiently(self, member: MemberRef, work: Callable[[Helper], Awaitable[T]]) -> T:
         async def on(node: Contact) -> T:
-            return await work((await node.helpers.of(member)).helper)
+            return await work(await node.keeper_of(member))
 
         return await self._nodes[member.node].patiently(on)

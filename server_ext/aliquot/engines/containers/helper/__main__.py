@@ -1,14 +1,31 @@
-"""Serves the controller on standard input and output."""
+"""Serves the controller on standard input and output.
+
+Given a lock file, it first ends the helper that holds it, whose line may have died unnoticed.
+"""
 
 import asyncio
+import fcntl
 import os
+import signal
 import sys
+from contextlib import suppress
 from functools import partial
 
 import aliquot.node.container  # noqa: F401  Members cannot write its byte code themselves.
-from aliquot.engines.docker import calls
-from aliquot.engines.docker.channels import Line
-from aliquot.engines.docker.helper.service import Service
+from aliquot.engines.containers import calls
+from aliquot.engines.containers.channels import Line
+from aliquot.engines.containers.helper.service import Service
+
+
+def take_over(path: str) -> None:
+    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        with suppress(ValueError, ProcessLookupError):
+            os.kill(int(os.read(lock, 16)), signal.SIGKILL)
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+    os.pwrite(lock, b"%-16d" % os.getpid(), 0)
 
 
 async def main() -> None:
@@ -23,4 +40,6 @@ async def main() -> None:
     os._exit(0)  # A thread may be stuck in a driver.
 
 
+if sys.argv[1:]:
+    take_over(sys.argv[1])
 asyncio.run(main())

@@ -12,19 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.client.sockets import peer_of
-from aliquot.engines.docker import runtime
-from aliquot.engines.docker.helper.workdir import Workdir
-from aliquot.engines.docker.layout import (
+from aliquot.engines.containers import runtime
+from aliquot.engines.containers.helper.workdir import Workdir
+from aliquot.engines.containers.layout import (
     CONTROLLER_SOCKET,
     HOME,
+    HOSTS,
     MEMBER,
     VFOLDERS,
     account_files,
     folders_of,
+    mounts_of,
     wholes_of,
     workdir_of,
 )
 from aliquot.engines.process import confinement
+from aliquot.engines.process.confinement import Confinement
 from aliquot.engines.process.devices import Devices
 from aliquot.engines.process.job import build_job
 from aliquot.engines.process.member_folder import MemberFolder
@@ -43,6 +46,7 @@ from aliquot.storage.ownership import open_up
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _POLL = 0.002
+_LONGEST_ANSWER = 1 << 14
 _FILES = MemberFolder(Path(MEMBER)).files
 
 
@@ -96,6 +100,9 @@ class ContainerMembers(Supervised):
         """Make all that its container mounts. Returns whether its working folder is yet to fill."""
         folder, workdir = self._folder(spec.ref).path, workdir_of(spec)
         await self._claim(spec)
+        for part in (*mounts_of(spec, self._config.shared).values(), HOSTS):
+            if (folder / part).is_symlink():  # Its next container would get whatever that leads to.
+                raise EngineError(f"The member has replaced {MEMBER}/{part} with a link.")
         with explained(f"make the member's folder on {self._node}"):
             for name in folders_of(spec, self._config.shared):
                 (folder / name).mkdir(parents=True, exist_ok=True)
@@ -205,27 +212,35 @@ class ContainerMembers(Supervised):
         status_file.lay_ballast(str(folder.path))
         return job
 
-    def _job(self, spec: MemberSpec) -> dict[str, Any]:
+    def _confine(self, spec: MemberSpec) -> Confinement:
+        if devices := self._devices_of(self._node):
+            return self._confine_to_devices(spec, devices.machine.variables)
+        return confinement.simulated(spec)
+
+    def _confine_to_devices(
+        self, spec: MemberSpec, variables_for: Callable[[list[str]], dict[str, str]]
+    ) -> Confinement:
         def join_mps() -> dict[str, str]:
             raise EngineError("MPS is not offered in containers")
 
-        grant, confined = spec.grant, confinement.simulated(spec)
-        if devices := self._devices_of(self._node):
-            confined = confinement.set_up(
-                spec, devices.machine, self._folder(spec.ref).gpucap, join_mps
-            )
-            confined.preload = confined.preload and Path(MEMBER, "gpucap", confined.preload.name)
-            confined.limits["numa"] = False, "in a container, only reserved memory is bound"
-            if grant.shares and grant.shares[0].gpu.accelerator != "amd":
-                confined.limits["gpu"] = True, "the container has only these devices"
+        grant, gpucap = spec.grant, self._folder(spec.ref).gpucap
+        confined = confinement.set_up(spec, variables_for, gpucap, join_mps)
+        confined.preload = confined.preload and Path(MEMBER, "gpucap", confined.preload.name)
+        confined.limits["numa"] = False, "in a container, only reserved memory is bound"
+        if grant.memory:
+            confined.limits["numa"] = True, "the container's cpuset"
+        if grant.shares and grant.shares[0].gpu.accelerator != "amd":
+            confined.limits["gpu"] = True, "the container has only these devices"
+        return confined
+
+    def _job(self, spec: MemberSpec) -> dict[str, Any]:
+        confined = self._confine(spec)
         user = (spec.program.account or self._account).name
         variables = {"HOME": HOME, "USER": user, "LOGNAME": user}
         variables |= {"PWD": workdir_of(spec), **spec.program.variables}
         around = Path(workdir_of(spec)), variables, list[str]()
         topology, logs = self._topologies[self._node], Path(MEMBER, "log")
         job = build_job(spec, self._context, topology, confined, around, Path(MEMBER), logs)
-        if devices and grant.memory:
-            job["status"]["limits"]["numa"] = True, "the container's cpuset"
         if spec.ssh_port:
             command = [*self._ssh_server(), str(_FILES / KEY_FILE)]
             job["ssh"] = {"port": spec.ssh_port, "command": command}
@@ -266,7 +281,7 @@ class ContainerMembers(Supervised):
                 await answered.wait()
             finally:
                 loop.remove_reader(init)
-            data, files, _, _ = socket.recv_fds(init, 16, 1)
+            data, files, _, _ = socket.recv_fds(init, _LONGEST_ANSWER, 1)
         if not data:
             raise ConnectionResetError(0, "its container has ended")
         return data, files

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from aliquot.engines.cache.local import LocalCache
 from aliquot.engines.cache.protocol import Admission, Survey, Version
+from aliquot.engines.containers import calls, runtime
+from aliquot.engines.containers.channels import Channel
 from aliquot.engines.copies import LocalCopies
-from aliquot.engines.docker import calls, runtime
-from aliquot.engines.docker.channels import Channel
 from aliquot.engines.protocol import CopyRef
 from aliquot.storage.tree import Entry
 

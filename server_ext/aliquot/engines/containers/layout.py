@@ -15,6 +15,8 @@ MEMBER = "/aliquot"
 HOME = f"{MEMBER}/home"
 VFOLDERS = f"{MEMBER}/vfolders"
 CONTROLLER_SOCKET = "controller.sock"
+HOSTS = "hosts"
+"""A pod has it as `/etc/hosts`."""
 
 _DEFAULT_WORKDIR = f"{MEMBER}/work"
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aliquot.engines.docker.helper.members import ContainerMembers
-from aliquot.engines.docker.layout import MEMBER
+from aliquot.engines.containers.helper.members import ContainerMembers
+from aliquot.engines.containers.layout import MEMBER
 from aliquot.engines.process.outward import Address
 from aliquot.engines.protocol import MemberRef, MemberSpec, MemberStatus
 from aliquot.node.container import GUEST_FOLDER

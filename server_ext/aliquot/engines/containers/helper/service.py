@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.engines.cache.local import LocalCache
-from aliquot.engines.docker import calls, runtime
-from aliquot.engines.docker.channels import Channel, splice
-from aliquot.engines.docker.helper import guest, host
-from aliquot.engines.docker.helper.caching import CacheService
-from aliquot.engines.docker.helper.members import ContainerMembers
+from aliquot.engines.containers import calls, runtime
+from aliquot.engines.containers.channels import Channel, splice
+from aliquot.engines.containers.helper import guest, host
+from aliquot.engines.containers.helper.caching import CacheService
+from aliquot.engines.containers.helper.members import ContainerMembers
+from aliquot.engines.containers.helper.pods import PodMembers
 from aliquot.engines.process.supervised import explained
 from aliquot.engines.protocol import (
     CopyRef,
@@ -29,6 +30,7 @@ from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.requests import TerminalSize
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
+from aliquot.node.status_file import boot_id
 from aliquot.storage.tree import Entry
 
 _CHUNK = 1 << 20
@@ -49,11 +51,17 @@ class Service(CacheService):
         account: UnixAccount,
         simulated: Topology | None,
     ) -> tuple[Topology, host.Facts]:
-        context = EngineContext(installation, nodes, settings, Path("/"), Path(runtime.STATE), "")
+        context = self._settle(installation, nodes, settings)
         self._members = ContainerMembers(context, account, self._to_controller)
+        return await self._members.probe(simulated), host.facts(context.state_folder)
+
+    def _settle(
+        self, installation: str, nodes: Mapping[str, NodeConfig], settings: ControllerConfig
+    ) -> EngineContext:
+        context = EngineContext(installation, nodes, settings, Path("/"), Path(runtime.STATE), "")
         ((node, config),) = nodes.items()
         self._cache = LocalCache(context, node, config.cache or ())
-        return await self._members.probe(simulated), host.facts(context.state_folder)
+        return context
 
     async def _to_controller(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -91,6 +99,27 @@ class Service(CacheService):
             return dict(await calls.receive(channel))
 
         return await self._guest.start_with(spec, fetch_job)
+
+    # Pods
+
+    async def begin_for_pods(
+        self,
+        installation: str,
+        nodes: Mapping[str, NodeConfig],
+        settings: ControllerConfig,
+        account: UnixAccount,
+    ) -> str:
+        """Returns the node's boot id."""
+        context = self._settle(installation, nodes, settings)
+        self._members = self._pods = PodMembers(context, account, self._to_controller)
+        await self._pods.probe(Topology(()))
+        return boot_id()
+
+    async def write_hosts(self, ref: MemberRef, text: str) -> None:
+        self._pods.write_hosts(ref, text)
+
+    async def place_of(self, ref: MemberRef) -> tuple[tuple[int, ...], ...]:
+        return await self._pods.place_of(ref)
 
     # The network
 

@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from aliquot.engines.docker import containers
-from aliquot.engines.docker.contact import Contact
-from aliquot.engines.docker.daemon import Refused
-from aliquot.engines.docker.helper.service import Service
-from aliquot.engines.docker.reports import believable, is_a_name
+from aliquot.engines.containers.contact import Contact
+from aliquot.engines.containers.helper.service import Service
+from aliquot.engines.containers.reports import believable, is_a_name
 from aliquot.engines.protocol import Cause, EngineError, MemberRef, MemberStatus, NodeStats, Usage
 
-_LOOKS = 30
 _AT_ONCE = 2
 _PATIENCE = 10
 
@@ -23,8 +20,8 @@ async def stats(node: Contact, account: str | None, members: Sequence[MemberRef]
         await node.helpers.of_account(account),
         [m for m in members if m.account == account],
     )
-    found = await post.helper.call(Service.stats, node.name, theirs)
-    usages = {**found.members, **await post.guests.usages()}
+    found: NodeStats = await post.helper.call(Service.stats, node.name, theirs)
+    usages = {**found.members, **await node.usages_out_of_sight(account)}
     return replace(found, members={ref: usages[ref] for ref in theirs if ref in usages})
 
 
@@ -55,24 +52,13 @@ async def members_of_another(node: Contact, account: str) -> list[MemberStatus]:
 async def kill_later(ref: MemberRef, node: Contact, seconds: float) -> None:
     await asyncio.sleep(seconds)
     with suppress(EngineError):
-        await node.daemon.do(lambda api: api.kill(containers.name_of(ref)))
+        await node.kill(ref)
 
 
 async def watch(ref: MemberRef, node: Contact) -> MemberStatus:
-    helper, began = await node.helpers.inner(ref), time.monotonic()
+    helper, began = await node.helper_of(ref), time.monotonic()
     status = await helper.call(Service.watch, ref)
     status = believable(status, ref, ended_just_now=time.monotonic() - began > _AT_ONCE)
     if not status.ending or status.ending.cause is not Cause.LOST:
         return status
-    cause, detail = Cause.LOST, f"Its container on {node.name} was removed."
-    with suppress(Refused):
-        for _ in range(_LOOKS):  # Docker learns how it ended a moment after we do.
-            if not (await node.daemon.state_of(containers.name_of(ref)))["Running"]:
-                break
-            await asyncio.sleep(0.1)
-        found = await node.daemon.ask(lambda api: api.inspect_container(containers.name_of(ref)))
-        cause = (
-            Cause.OOM if found["State"]["OOMKilled"] and found["HostConfig"]["Memory"] else cause
-        )
-        detail = f"Its container on {node.name} was stopped, as when Docker restarts."
-    return replace(status, ending=replace(status.ending, cause=cause, detail=detail))
+    return replace(status, ending=await node.explain(ref, status.ending))

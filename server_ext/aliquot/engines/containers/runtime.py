@@ -24,8 +24,12 @@ from aliquot.engines.protocol import EngineError
 ROOT = "/.aliquot"
 STATE = "/state"
 REPOSITORY = "localhost/aliquot-helper"
+HELPER_MODULE = "aliquot.engines.containers.helper"
+DRIVER_FOLDERS = "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib"
+"""Where NVIDIA's toolkit may put the driver's libraries."""
 
 _LIBRARY = f"{sys.platlibdir}/python{sysconfig.get_python_version()}{'t' * ('t' in sys.abiflags)}"
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 _DISTRIBUTIONS = "pydantic", "psutil", "nvidia-ml-py", "platformdirs", "asyncssh", "cffi"
 _PACKAGES = "model", "hardware", "gpucap", "storage", "client", "node", "engines"
 _UNUSED = re.compile(
@@ -41,6 +45,11 @@ def python(module: str, *more_libraries: str) -> list[str]:
     libraries = ":".join([f"{ROOT}/lib", *more_libraries])
     loader = f"{ROOT}/lib/ld.so", "--library-path", libraries
     return [*loader, f"{ROOT}/bin/python", "-I", "-S", "-X", "utf8", "-m", module]
+
+
+def check_architecture(node: str, theirs: str) -> None:
+    if _ARCHITECTURES.get(theirs, theirs) != (ours := os.uname().machine):
+        raise EngineError(f"{node} has {theirs} processors. Nodes must have {ours}, as this has.")
 
 
 @cache

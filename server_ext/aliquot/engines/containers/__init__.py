@@ -1,0 +1,1 @@
+"""What the Docker and Kubernetes engines share: helpers on nodes, and the lines to them."""

@@ -1,0 +1,116 @@
+"""The Kubernetes engine, for all attached clusters."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from aliquot.engines.containers.engine import ContainerEngine
+from aliquot.engines.containers.records import Records
+from aliquot.engines.kubernetes import names, starting
+from aliquot.engines.kubernetes.cluster import Cluster
+from aliquot.engines.kubernetes.contact import PodContact
+from aliquot.engines.kubernetes.nodes import KubernetesNodes
+from aliquot.engines.protocol import (
+    EngineContext,
+    EngineError,
+    MemberRef,
+    MemberSpec,
+    MemberStatus,
+    NodeStats,
+    Taken,
+)
+from aliquot.model.config import NodeConfig, PoolConfig
+from aliquot.model.errors import InvalidInput
+from aliquot.model.resources import Grant
+from aliquot.model.states import Reason
+from aliquot.model.team import UnixAccount
+from aliquot.model.topology import Topology
+
+_MOST_REJECTIONS = 3
+"""Of one session, for lack of room. Beyond that it is no race, but something that we do not see."""
+_LEFT_OVER_AFTER = timedelta(hours=1)
+"""An attempt's policy comes before its pods, which may wait for a holder's image."""
+
+
+class KubernetesEngine(ContainerEngine[PodContact]):
+    _nodes: KubernetesNodes
+
+    def __init__(self, context: EngineContext) -> None:
+        records = Records(context.state_folder)
+        super().__init__(KubernetesNodes(context, records), records)
+        self._installation = context.installation
+        self._grants: dict[MemberRef, Grant] = {}
+        self._rejections: Counter[str] = Counter()
+
+    async def add_node(self, name: str, config: NodeConfig, pool: PoolConfig) -> Topology:
+        raise InvalidInput("A cluster's nodes are those that its `selector` finds.")
+
+    def remove_node(self, name: str) -> None:
+        raise InvalidInput("A cluster's nodes are those that its `selector` finds.")
+
+    def refusal_of(self, account: UnixAccount) -> str | None:
+        return None
+
+    async def stats(self, node: str, members: Sequence[MemberRef]) -> NodeStats:
+        is_worth_asking = members and node in self._nodes.sites
+        found = await super().stats(node, members) if is_worth_asking else NodeStats()
+        return replace(found, conditions=self._nodes.conditions(node))
+
+    async def _make_ready(
+        self, spec: MemberSpec, node: PodContact, progress: Callable[[str], None]
+    ) -> None:
+        session = spec.ref.session
+        try:
+            self._grants[spec.ref] = await starting.make_ready(spec, node, progress)
+        except Taken as error:
+            self._rejections[session] += 1
+            if self._rejections[session] < _MOST_REJECTIONS:
+                raise
+            del self._rejections[session]
+            raise EngineError(error.message, Reason.ADMISSION_REFUSED) from None
+
+    async def _begin(self, spec: MemberSpec, node: PodContact) -> MemberStatus:
+        del self._rejections[spec.ref.session]
+        return await starting.begin(spec, self._grants[spec.ref], node)
+
+    async def _remove_shared(self, members: Sequence[MemberRef]) -> None:
+        """Also the pods on a lost node, which its kubelet ends if it returns."""
+        sites = [site for ref in members if (site := self._nodes.sites.get(ref.node))]
+        for ref in members:
+            self._grants.pop(ref, None)
+            for site in sites:
+                site.slots.forget(ref)
+        for cluster in {site.cluster for site in sites} or self._nodes.clusters.values():
+            for ref in self._records.abandoned.intersection(members):
+                await cluster.pods.discard(names.of_member(ref))
+            for name in {names.of_attempt(ref) for ref in members}:
+                await cluster.api.delete("secrets", name)
+                await cluster.api.delete("networkpolicies", name)
+
+    async def _sweep(self, members: Collection[MemberRef]) -> None:
+        with suppress(EngineError):
+            await self._nodes.let_go()
+        for cluster in self._nodes.clusters.values():
+            if not cluster.problem:
+                with suppress(EngineError):
+                    await self._sweep_policies(cluster)
+
+    async def _sweep_policies(self, cluster: Cluster) -> None:
+        def attempt_of(labels: dict[str, str]) -> tuple[str | None, ...]:
+            return labels.get(names.SESSION), labels.get(names.ATTEMPT)
+
+        used = {
+            attempt_of(each.own["metadata"]["labels"])
+            for machine in cluster.machines
+            for each in cluster.tenants_of(machine)
+            if each.own
+        }
+        for policy in await cluster.api.find(
+            "networkpolicies", {names.INSTALLATION: self._installation}
+        ):
+            meta = policy["metadata"]
+            age = datetime.now(UTC) - datetime.fromisoformat(meta["creationTimestamp"])
+            if attempt_of(meta["labels"]) not in used and age > _LEFT_OVER_AFTER:
+                await cluster.api.delete("networkpolicies", meta["name"])

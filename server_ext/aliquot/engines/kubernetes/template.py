@@ -1,0 +1,78 @@
+"""An administrator's additions to every member's pod."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from aliquot.engines.kubernetes import names
+from aliquot.engines.kubernetes.api import Json
+from aliquot.model.errors import InvalidInput, suggestion
+from aliquot.model.text import hidden_character_hint, read_text
+
+_TOP = "apiVersion", "kind", "metadata", "spec"
+_CHOOSES = "Aliquot chooses the node; use the cluster's `selector`"
+_APART = "a member must have these to itself"
+_NOT_ALLOWED = {
+    **dict.fromkeys(("nodeName", "nodeSelector", "affinity", "schedulingGates"), _CHOOSES),
+    **dict.fromkeys(("hostNetwork", "hostPID", "shareProcessNamespace"), _APART),
+}
+_LISTS = "containers", "initContainers", "volumes", "tolerations", "hostAliases"
+
+
+def read_template(path: Path) -> Json:
+    text = read_text(path)
+    try:
+        found = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).split())
+        hint = hidden_character_hint(text)
+        raise InvalidInput(f"{path} is not valid YAML: {cause}.{hint}") from None
+    if problem := _problem(found := found or {}):
+        raise InvalidInput(f"{path}: {problem}")
+    return {part: found.get(part) or {} for part in ("metadata", "spec")}
+
+
+def _problem(found: Any) -> str | None:
+    if not isinstance(found, dict) or not all(
+        isinstance(found.get(part) or {}, dict) for part in ("metadata", "spec")
+    ):
+        return "write it as a pod, with `metadata` or `spec`."
+    for key in map(str, found.keys() - set(_TOP)):
+        return f"a pod has no {key!r}. {suggestion(key, _TOP)}"
+    spec = found.get("spec") or {}
+    for key in spec.keys() & _NOT_ALLOWED.keys():
+        return f"leave out spec.{key}: {_NOT_ALLOWED[key]}."
+    for key in _LISTS:
+        each = spec.get(key, [])
+        if not (isinstance(each, list) and all(isinstance(item, dict) for item in each)):
+            return f"spec.{key} must be a list of mappings."
+    for container in spec.get("containers", ()):
+        if container.get("name") != names.Role.MEMBER and "image" not in container:
+            return f"call the container `member`, or give {container.get('name')!r} an image."
+        for asked in (container.get("resources") or {}).values():
+            for name in {"cpu", "memory", names.GPU} & set(asked or ()):
+                return f"leave out the resource {name}, which only a session's grant can have."
+    return None
+
+
+def merged(added: Any, ours: Any) -> Any:
+    """Ours has the last word. Items of two lists are one if they have the same name."""
+    if isinstance(added, Mapping) and isinstance(ours, Mapping):
+        return {**added, **{key: merged(added.get(key), each) for key, each in ours.items()}}
+    if (
+        isinstance(added, list)
+        and isinstance(ours, list)
+        and all(isinstance(e, dict) for e in ours)
+    ):
+        theirs = {_identity(each): each for each in added}
+        both = [merged(theirs.pop(_identity(each), None), each) for each in ours]
+        return [*both, *theirs.values()]
+    return ours
+
+
+def _identity(item: Any) -> str:
+    return str(
+        item.get("mountPath") or item.get("name") or item if isinstance(item, dict) else item
+    )
