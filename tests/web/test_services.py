@@ -123,6 +123,19 @@ def test_an_unhealthy_replica_is_replaced_and_a_deadly_request_kills_only_two(te
     assert echo_of(services)()["method"] == "POST"
 
 
+def test_a_failure_that_was_made_good_is_not_held_against_later_scaling(services):
+    services.create("model", SERVER)
+    killed = echo_of(services)()["pid"]
+    os.kill(killed, 9)
+    assert echo_of(services)()["pid"] != killed
+    grown = services.scale("model", 2)
+    assert (grown.state, grown.message) == ("starting", None)
+    services.scale("model", 0)
+    eventually(lambda: not services.get("model").sessions)
+    services.scale("model", 1)
+    assert services.wait("model").ready == 1
+
+
 def test_the_address_takes_a_key_is_private_until_shared_and_outlasts_a_restart(team, services):
     service = services.create("model", SERVER)
     url = f"{team.server.url}{service.path}v1/chat?Set-Cookie=a%3D1"

@@ -33,6 +33,8 @@ class Setback:
     count: int
     message: str
     retry_at: float
+    mended_at: float | None = None
+    """When the service had all its replicas again."""
 
 
 class Keeper:
@@ -61,6 +63,12 @@ class Keeper:
 
     @property
     def setback(self) -> Setback | None:
+        """The failure for which a replica is missing now."""
+        last = self._last_setback
+        return last if last and last.mended_at is None else None
+
+    @property
+    def _last_setback(self) -> Setback | None:
         service, last = self.service, self._setback
         return last if service and last and last.revision == service.current.number else None
 
@@ -108,6 +116,7 @@ class Keeper:
         service = self._settled()
         number = service and service.current.number
         seen = [Seen(r.id, r.spec.revision == number, r.standing) for r in self.replicas.values()]
+        self._note_recovery(service.replicas if service else 0, seen)
         step = next_step(service.replicas if service else 0, seen)
         for replica_id in step.retire:
             self.replicas[replica_id].draining_since = time.monotonic()
@@ -132,6 +141,11 @@ class Keeper:
             undone = replace(service, current=service.fallback, fallback=None, problem=problem)
             return self._definitions.save(undone)
         return service
+
+    def _note_recovery(self, wanted: int, seen: list[Seen]) -> None:
+        ready = sum(each.is_current and each.standing is Standing.READY for each in seen)
+        if self.setback and ready >= wanted:
+            self._setback = replace(self.setback, mended_at=time.monotonic()) if wanted else None
 
     def _stop_drained(self) -> list[float]:
         """Returns when the others' time is up."""
@@ -161,7 +175,10 @@ class Keeper:
 
     def _note_failure(self, revision: int, message: str, *, is_first: bool) -> None:
         if (service := self.service) and revision == service.current.number:
-            count = 1 if is_first or not self.setback else self.setback.count + 1
+            last, now = self._last_setback, time.monotonic()
+            if last and last.mended_at is not None and now - last.mended_at > _STEADY_AFTER:
+                last = None
+            count = 1 if is_first or not last else last.count + 1
             pause = min(2.0 ** min(count - 1, 16), _LONGEST_PAUSE)
-            self._setback = Setback(revision, count, message, time.monotonic() + pause)
+            self._setback = Setback(revision, count, message, now + pause)
             self.wake()
