@@ -142,7 +142,8 @@ def test_the_address_takes_a_key_is_private_until_shared_and_outlasts_a_restart(
 
     def ask(who):
         headers = {"Authorization": f"Bearer {team.keys[who]}"} if who else {}
-        return httpx.post(url, headers=headers | {"Aliquot-User": "root"}, **PLAIN_HTTP)
+        added = {"Aliquot-User": "root", "X-Forwarded-Access-Token": team.keys.get(who, "")}
+        return httpx.post(url, headers=headers | added, **PLAIN_HTTP)
 
     assert [ask(who).status_code for who in ("ann", "bob", None)] == [200, 404, 401]
     services.share("model", "lab")

@@ -22,6 +22,7 @@ _OF_ONE_HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"),
     *("host", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
 }
+_OF_PROXIES = "aliquot-", "forwarded", "x-forwarded-", "x-auth-request-"
 
 
 def value_of(headers: Headers, name: str) -> str | None:
@@ -31,6 +32,11 @@ def value_of(headers: Headers, name: str) -> str | None:
 def without(headers: Iterable[tuple[str, str]], names: Collection[str]) -> Headers:
     """`names` are in small letters."""
     return [(key, value) for key, value in headers if key.lower() not in names]
+
+
+def without_proxies_own(headers: Headers) -> Headers:
+    """What a hop has added may hold the caller's login, as `X-Forwarded-Access-Token` does."""
+    return [(key, value) for key, value in headers if not key.lower().startswith(_OF_PROXIES)]
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:

@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 from aliquot.model import http
 from aliquot.model.errors import Forbidden
 
-_NEVER = {"authorization", "cookie", "forwarded", "origin", "referer"}
-_OF_PROXIES = "aliquot-", "x-forwarded-", "x-auth-request-"
+_NEVER = {"authorization", "cookie", "origin", "referer"}
 # These are sent to an app's host only if they were set for a whole domain. A JupyterLab that runs
 # as an app names its own after `localhost`, for which no such cookie can be set.
 _LOGIN_COOKIES = re.compile(r"(__Host-)?(aliquot-app=|jupyterhub-|username-(?!localhost-))")
@@ -30,7 +29,7 @@ class Translation:
 
     def request(self, added: Mapping[str, str]) -> http.Headers:
         given = self._headers
-        kept = [each for each in http.without(given, _NEVER) if not _is_of_a_proxy(each[0])]
+        kept = http.without_proxies_own(http.without(given, _NEVER))
         if (origin := http.value_of(given, "Origin")) is not None:
             # By host alone, since a proxy that ends TLS may not have said so.
             if urlsplit(origin).netloc != urlsplit(self._outer).netloc:
@@ -70,7 +69,3 @@ class Translation:
         lines = (value for name, value in self._headers if name.lower() == "cookie")
         cookies = (each.strip() for line in lines for each in line.split(";"))
         return [each for each in cookies if self._is_alone and not _LOGIN_COOKIES.match(each)]
-
-
-def _is_of_a_proxy(name: str) -> bool:
-    return name.lower().startswith(_OF_PROXIES)

@@ -31,7 +31,8 @@ class NoReplica(Unavailable):
 
 @asynccontextmanager
 async def ask(keeper: Keeper, user: str, asked: http.Asked) -> AsyncIterator[http.Answer]:
-    headers = [*_plain(http.without(asked.headers, _CALLERS_OWN)), ("Aliquot-User", user)]
+    passed = http.without_proxies_own(http.without(asked.headers, _CALLERS_OWN))
+    headers = [*passed, ("Aliquot-User", user)]
     deadline, sendings = asyncio.get_running_loop().time() + _WAIT_FOR_A_REPLICA, 0
     failed: list[Replica] = []
     while True:
