@@ -162,6 +162,17 @@ def test_the_address_takes_a_key_is_private_until_shared_and_outlasts_a_restart(
     assert (ask("ann").status_code, "is stopped" in ask("ann").text) == (503, True)
 
 
+def test_a_replicas_redirect_stays_below_the_address(team, services):
+    address = team.server.url + services.create("model", SERVER).path
+    for path, location, expected in [
+        ("v1/chat/", "http://localhost/v1/chat?a=/b", f"{address}v1/chat?a=/b"),
+        ("", "/docs", f"{address}docs"),
+        ("v1/files", "https://files.example.org/1", "https://files.example.org/1"),
+    ]:
+        reply = services.request("model", f"{path}?{httpx.QueryParams(Location=location)}")
+        assert httpx.URL(address + path).join(reply.headers["Location"]) == expected
+
+
 def test_the_command_line_goes_through_a_services_life(team, services):
     def cli(*words, **options):
         login = {"ALIQUOT_URL": team.server.url, "ALIQUOT_TOKEN": team.keys["ann"]}

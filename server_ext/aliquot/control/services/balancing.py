@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ _NEVER_A_PAGE = [
     ("X-Content-Type-Options", "nosniff"),
 ]
 _FOR_AN_ORIGIN = {"set-cookie", "clear-site-data", "strict-transport-security", "alt-svc"}
+_ITS_OWN_ROOT = re.compile(r"http://localhost(:\d+)?/|/(?!/)")
 
 
 class NoReplica(Unavailable):
@@ -50,13 +52,21 @@ async def ask(keeper: Keeper, user: str, asked: http.Asked) -> AsyncIterator[htt
                 if sendings >= (_MOST_SENDINGS if may_resend else 1):
                     raise BrokenOff(f"The replica {replica.id} failed. {error.message}") from None
                 continue
-            shown = _plain(http.without(answer.headers, _FOR_AN_ORIGIN))
+            shown = _for_the_caller(answer.headers, asked.target)
             yield replace(answer, headers=[*shown, *_NEVER_A_PAGE, ("Aliquot-Replica", replica.id)])
             return
 
 
-def _plain(headers: http.Headers) -> http.Headers:
-    return [(name, value) for name, value in headers if not name.lower().startswith("aliquot-")]
+def _for_the_caller(headers: http.Headers, target: str) -> http.Headers:
+    """A redirect is made relative, since only the caller knows what comes before the address."""
+    root = "../" * (target.partition("?")[0].count("/") - 1) or "./"
+    kept = []
+    for name, value in http.without(headers, _FOR_AN_ORIGIN):
+        if name.lower() == "location" and (found := _ITS_OWN_ROOT.match(value)):
+            kept.append((name, root + value[found.end() :]))
+        elif not name.lower().startswith("aliquot-"):
+            kept.append((name, value))
+    return kept
 
 
 async def _choose(keeper: Keeper, failed: Collection[Replica], deadline: float) -> Replica:
