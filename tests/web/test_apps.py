@@ -130,7 +130,8 @@ def test_a_ticket_admits_one_browser_to_one_app_and_no_other_sites_page(team, jo
     assert team.server.ask("GET", "info", first.cookie.partition("=")[2]).status_code == 401
 
     foreign = f"http://{other.id}.localhost:{first.port}"
-    assert first.http.post("/", headers={"Origin": foreign}).status_code == 403
+    for origin in (foreign, "null", "http://["):
+        assert first.http.post("/", headers={"Origin": origin}).status_code == 403
     with pytest.raises(InvalidStatus, match="403"):
         first.socket(origin=foreign)
     team.ann.apps.close(other.id)

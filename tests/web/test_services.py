@@ -203,3 +203,11 @@ def test_what_could_never_serve_is_refused_at_once(services, name, options, said
     with pytest.raises(aliquot.AliquotError, match=said):
         services.create(name, SERVER, **options)
     assert services.list() == []
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"), [("a\nb", {}), ("\udcff", {}), ("", {"X": "a\nb"}), ("", {"X": "日"})]
+)
+def test_a_request_that_http_cannot_carry_is_refused(services, path, headers):
+    with pytest.raises(aliquot.InvalidInput):
+        services.request("model", path, headers=headers)

@@ -141,10 +141,12 @@ class AsyncServices:
         if json is not None:
             content = json_module.dumps(json).encode()
             headers = {"Content-Type": "application/json", **(headers or {})}
+        given = list((headers or {}).items())
         http.check_target(path)
+        http.check_headers(given)
         connection, target = self._api.connection, f"{_route(name)}/proxy/{path.lstrip('/')}"
         method = method or ("GET" if content is None else "POST")
-        reply = await connection.send_once(method, target, list((headers or {}).items()), content)
+        reply = await connection.send_once(method, target, given, content)
         if http.FAILURE in reply.headers:
             connection.checked(reply, await _read(reply))
         return reply

@@ -1,11 +1,12 @@
 """HTTP messages on their way through, and the headers that the hops tell each other things by."""
 
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 from urllib.parse import unquote
 
-from aliquot.model.errors import InvalidInput
+from aliquot.model.errors import InvalidInput, quoted
 
 Headers = list[tuple[str, str]]
 
@@ -23,6 +24,8 @@ _OF_ONE_HOP = {
     *("host", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
 }
 _OF_PROXIES = "aliquot-", "forwarded", "x-forwarded-", "x-auth-request-"
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"(?![ \t])[\t -~\x80-\xff]*(?<![ \t])")
 
 
 def value_of(headers: Headers, name: str) -> str | None:
@@ -60,6 +63,17 @@ def check_target(target: str) -> None:
     """A later hop would resolve dots, and so be led to another route."""
     if ".." in unquote(target.partition("?")[0]).replace("\\", "/").split("/"):
         raise InvalidInput("A path cannot have `..` in it.")
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", target):
+        raise InvalidInput("A path must have its control characters and raw bytes percent-encoded.")
+
+
+def check_headers(headers: Headers) -> None:
+    for name, value in headers:
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            raise InvalidInput(
+                f"headers: {quoted(name)} must be one word, and its value one line of Latin-1 "
+                "text with no space at either end."
+            )
 
 
 class Body(Protocol):

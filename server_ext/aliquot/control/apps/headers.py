@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from aliquot.model import http
 from aliquot.model.errors import Forbidden
@@ -25,14 +24,14 @@ class Translation:
         self._local = f"http://localhost:{port}"
         self._inner = self._outer if keep_host else self._local
         self._prefix = http.value_of(headers, http.ON_JUPYTERS_ORIGIN) or ""
-        self.host = urlsplit(self._inner).netloc
+        self.host = _host_of(self._inner)
 
     def request(self, added: Mapping[str, str]) -> http.Headers:
         given = self._headers
         kept = http.without_proxies_own(http.without(given, _NEVER))
         if (origin := http.value_of(given, "Origin")) is not None:
             # By host alone, since a proxy that ends TLS may not have said so.
-            if urlsplit(origin).netloc != urlsplit(self._outer).netloc:
+            if _host_of(origin) != _host_of(self._outer):
                 raise Forbidden("An app takes no request from another site's page.")
             kept.append(("Origin", self._inner))
         if (referer := http.value_of(given, "Referer") or "").startswith(f"{self._outer}/"):
@@ -69,3 +68,7 @@ class Translation:
         lines = (value for name, value in self._headers if name.lower() == "cookie")
         cookies = (each.strip() for line in lines for each in line.split(";"))
         return [each for each in cookies if self._is_alone and not _LOGIN_COOKIES.match(each)]
+
+
+def _host_of(origin: str) -> str:
+    return origin.partition("://")[2]
