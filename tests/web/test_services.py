@@ -162,6 +162,15 @@ def test_the_address_takes_a_key_is_private_until_shared_and_outlasts_a_restart(
     assert (ask("ann").status_code, "is stopped" in ask("ann").text) == (503, True)
 
 
+def test_an_administrator_reaches_anothers_service_only_by_its_full_name(team, services):
+    services.create("model", SERVER, replicas=0)
+    administrator = team.server.client().services
+    with pytest.raises(aliquot.NotFound):
+        administrator.remove("model")
+    administrator.remove("ann+model")
+    assert services.list() == []
+
+
 def test_a_replicas_redirect_stays_below_the_address(team, services):
     address = team.server.url + services.create("model", SERVER).path
     for path, location, expected in [

@@ -68,12 +68,14 @@ class Services:
         ]
 
     def find(self, principal: Principal, reference: str) -> ServiceRecord:
-        """By id or full name; else the caller's own by name; else the only one of that name."""
+        """By id or full name; else the caller's own by name; else the only one shared with them."""
         named = []
         for service in self.listed(principal):
             if reference in (service.id, service.full_name):
                 return service
-            named += [service] * (service.name == reference)
+            # An administrator's `rm chat` must not fall on a stranger's.
+            is_theirs = audience.is_among(principal, service.owner, service.shared_with)
+            named += [service] * (is_theirs and service.name == reference)
         found = [each for each in named if each.owner == principal.name] or named
         if not found:
             raise NotFound(f"You have no service {quoted(reference)}. See `aliquot service ls`.")
