@@ -189,7 +189,8 @@ def test_the_command_line_goes_through_a_services_life(team, services):
 
     made = cli("create", "model", "--gpu", "0.25", "--health", "/health", "--", *SERVER).stdout
     assert f"{team.server.url}aliquot/api/v1/services/ann+model/proxy/" in made
-    cli("update", "model", "--env", "TOLD=c")
+    assert "0 of 1 ready" in cli("update", "model", "--env", "TOLD=c").stderr
+    cli("call", "model", "--data", os.fsdecode(b"\xff"))
     assert '"TOLD": "c"' in cli("call", "model", "x", "--data", "{}").stdout
     assert team.ann.sessions()[-1].info.requested.gpu == 0.25
     cli("rm", "model")

@@ -60,12 +60,18 @@ async def _settled(services: "AsyncServices", service: "ServiceView") -> "Servic
 
     waiting, told = asyncio.ensure_future(services.wait(service.id)), None
     while not waiting.done():
-        news = f"{service.ready} of {service.replicas} ready. {service.message or ''}".strip()
-        if news != told:
+        if (news := _progress(service)) != told:
             say(told := news)
         await asyncio.wait([waiting], timeout=1)
         service = await services.get(service.id)
     return waiting.result()
+
+
+def _progress(service: "ServiceView") -> str:
+    """Replicas of an earlier revision are no progress."""
+    new = [each for each in service.sessions if each.revision == service.revision]
+    ready = min(sum(each.state == "ready" for each in new), service.replicas)
+    return f"{ready} of {service.replicas} ready. {service.message or ''}".strip()
 
 
 def _describe(service: "ServiceView", url: str) -> None:
@@ -180,7 +186,8 @@ def call_service(
     data: Annotated[str | None, _option("JSON", "To post; - reads standard input.")] = None,
 ) -> None:
     """Send one request, and print the answer as it comes."""
-    content = sys.stdin.buffer.read() if data == "-" else None if data is None else data.encode()
+    given = None if data is None else os.fsencode(data)
+    content = sys.stdin.buffer.read() if data == "-" else given
     headers = {} if content is None else {"Content-Type": "application/json"}
 
     async def work(services: "AsyncServices") -> None:
