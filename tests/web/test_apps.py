@@ -231,5 +231,6 @@ def test_the_command_line_forwards_an_app_and_a_bare_port(team, job):
             http.get(f"http://127.0.0.1:{link.port}{link.path}?{link.query}").json()["uri"] == "/"
         )
         assert http.get(f"http://{forwarding.stdout.readline().strip()}/x").json()["uri"] == "/x"
+    assert "Name a template" in team.site.cli("app", "open", "-d", "train", code=2).stderr
     (listed,) = team.site.json("app", "ls", env=login)
     team.site.cli("app", "close", listed["id"], env=login)

@@ -1,5 +1,6 @@
 """`aliquot app` and `aliquot forward`."""
 
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from aliquot.cli.calling import call
 from aliquot.cli.sessions import Id
 from aliquot.cli.terminal import AsJson, print_json, print_table, say
 from aliquot.client.flags import merged_pairs
+from aliquot.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from aliquot.client.api import Api
@@ -45,7 +47,13 @@ def open_app(
 ) -> None:
     """Start an app, or enter one by its id; print a link, and keep the way open."""
     from aliquot.cli.app_gateway import serve
+    from aliquot.model.apps import APP_ID
 
+    if not (what or re.fullmatch(APP_ID, reference)):
+        raise InvalidInput(
+            "Name a template or a port after the session, as in `aliquot app open train "
+            "tensorboard`; or give an app's id from `aliquot app ls`."
+        )
     parameters: Any = merged_pairs(None, parameter, "--parameter")
 
     async def work(api: "Api") -> None:
