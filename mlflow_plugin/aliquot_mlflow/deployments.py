@@ -28,7 +28,7 @@ _SERVE = (
     '--port "$ALIQUOT_PORT" --env-manager "${MLFLOW_ENV_MANAGER:-local}"'
 )
 _REQUEST_KEYS = {"inputs", "instances", "dataframe_split", "dataframe_records", "messages"}
-_SET_HERE = {"health", "port", "mounts", "caller", "workdir"}
+_SET_HERE = {"name", "command", "health", "port", "mounts", "caller", "workdir"}
 
 
 def target_help() -> str:
@@ -215,4 +215,6 @@ def _options(config: dict[str, Any] | None) -> tuple[dict[str, Any], bool]:
                 options[key] = yaml.safe_load(options[key])
             except yaml.YAMLError:
                 raise MlflowException(f"config: {key} is not YAML, such as {{A: b}}.") from None
+    if not isinstance(options.get("labels", {}), dict):
+        raise MlflowException("config: labels must be a mapping, such as {A: b}.")
     return options, bool(options.pop("wait", True))

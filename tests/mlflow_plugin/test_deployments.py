@@ -63,3 +63,10 @@ def test_a_model_answers_while_a_replica_is_killed_and_while_it_is_updated(site,
     for _ in range(2):
         deployments.delete_deployment("times")
     assert (client.sessions(), site.files().ls("mlflow-deployments")) == ([], [])
+
+
+@pytest.mark.parametrize("key", ["name", "command", "labels"])
+def test_a_wrong_option_is_refused_before_the_model_is_copied(site, key):
+    site.with_one_gpu().start_controller()
+    with pytest.raises(MlflowException, match=f"config: .*{key}"):
+        get_deploy_client("aliquot").create_deployment("times", "absent", config={key: "word"})
