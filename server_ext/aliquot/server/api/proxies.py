@@ -24,10 +24,10 @@ class _Proxy(Passage, Authenticated):
         self.name = self.path_kwargs["name"]
         await super().prepare()
         self.admit(self.call.principal)
-        self.settings["sockets"].add(self)
         below = "/".join(self.request.path.removeprefix(f"/{API_PATH}").split("/")[3:])
         self.begin(f"/{below}" + f"?{self.request.query}" * bool(self.request.query))
         assert self._passing
+        self.settings["sockets"].add(self)
         self._passing.add_done_callback(lambda _: self.settings["sockets"].discard(self))
 
     def admit(self, principal: Principal) -> None:
