@@ -82,6 +82,28 @@ class Cluster:
             self._last_room = waiting, self.table.room(waiting.resources, waiting.layout)
         return self._last_room[1]
 
+    def most_members(self, waiting: Waiting) -> int:
+        """How many could start together, which is in one network."""
+        return self.table.hardware.most_together(self.room(waiting))
+
+    def has_room(self, waiting: Waiting) -> bool:
+        return self.most_members(waiting) >= waiting.layout.members
+
+    def useful_room(self, waiting: Waiting) -> Numbers:
+        """`room`, but none in a network that could not take all the members."""
+        room = self.room(waiting)
+        return room * self.table.hardware.where_enough(room, waiting.layout.members)
+
+    def choice_of_networks(self, waiting: Waiting) -> list[str]:
+        """Empty unless its members could be placed in different ones."""
+        networks = self.table.hardware.networks(waiting.layout)
+        return networks if waiting.layout.members > 1 and len(networks) > 1 else []
+
+    def confined(self, waiting: Waiting) -> list[Waiting]:
+        """The session as kept to each network. Only itself, if it could not straddle two."""
+        networks = self.choice_of_networks(waiting)
+        return [waiting.within(network) for network in networks] or [waiting]
+
     def fork(self) -> "Cluster":
         other = copy(self)
         other._nodes = self._nodes.copy()

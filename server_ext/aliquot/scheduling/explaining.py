@@ -8,7 +8,7 @@ from aliquot.model.quantities import format_thousandths
 from aliquot.model.resources import Resource, Resources
 from aliquot.model.states import Reason
 from aliquot.scheduling import shortages
-from aliquot.scheduling.gangs import Seats, seat_roles
+from aliquot.scheduling.gangs import Seats, seatings
 from aliquot.scheduling.parties import Node, Waiting
 from aliquot.scheduling.plan import Plan
 from aliquot.scheduling.refusals import never_fits
@@ -79,17 +79,18 @@ class Explainer:
         return Why(reason, message, largest_now=largest)
 
     def _explain_roles(self, session: Waiting) -> Why:
-        _, rest, stuck = seat_roles(session, self._cluster, self._draft.placement)
+        _, rest, stuck = seatings(session, self._cluster, self._draft.placement)[0]
         reservation = self._plan.reservation
         if stuck is None:
             other = next(filter(None, map(self._in_the_way, session.parts())), None)
             return Why(Reason.QUEUED_BEHIND, f"It would fit, but {_is_ahead(other, session)}.")
         resource = Sieve(rest).lack(stuck) or Resource.GPU
-        in_use = (node for node in rest.nodes if node.holders and node.matches(session.layout))
+        in_use = (node for node in rest.nodes if node.holders and node.matches(stuck.layout))
         names = [*dict.fromkeys(n for node in in_use for n in _holders(node, resource, session))]
         message = (
             f"Needs {session.describe()}; there is room for "
-            f"{int(rest.room(stuck).sum()) or 'none'} of the role {stuck.role} now. "
+            f"{rest.most_members(stuck) or 'none'} of the role {stuck.role} now"
+            f"{' in one network' * bool(rest.choice_of_networks(session))}. "
             f"Wait for {listed(names) or 'others'}."
         )
         if reservation and reservation.session is session:
@@ -101,7 +102,7 @@ class Explainer:
         keepers = [(who, [s.node for s in seats]) for who, seats in self._draft.promises.values()]
         if reservation := self._plan.reservation:
             keepers.append((reservation.session, list(reservation.kept)))
-        lost = self._cluster.room(session) > self._draft.open_to(session).room(session)
+        lost = self._cluster.useful_room(session) > self._draft.open_to(session).room(session)
         places = self._cluster.table.hardware.place
         others = (
             who
@@ -128,7 +129,7 @@ class Explainer:
     def _short(self, session: Waiting, why: Why) -> Why:
         request, layout, cluster = session.resources, session.layout, self._cluster
         reservation = self._plan.reservation
-        kept, would_gain = "", cluster.emptied().room(session) > cluster.room(session)
+        kept, would_gain = "", cluster.emptied().useful_room(session) > cluster.room(session)
         if reservation and reservation.session is session:
             kept = f" Room is being kept for it on {listed(list(reservation.kept), 'and')}."
             is_kept = would_gain & [node.name in reservation.kept for node in cluster.nodes]
@@ -140,8 +141,9 @@ class Explainer:
         holders = f"{listed(names)} on {node.name}"
 
         if layout.members > 1:
-            room = int(cluster.room(session).sum())
+            room = cluster.most_members(session)
             needs, found = f"Needs {session.describe()}", f"there is room for {room or 'none'} now"
+            found += " in one network" * bool(room < cluster.room(session).sum())
         else:
             assert shortage is not None
             needs, found = f"Needs {asked(resource, request)}", _what_is_free(shortage, session)

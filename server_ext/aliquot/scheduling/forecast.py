@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from aliquot.scheduling.cluster import NO_LIMIT, Cluster
+from aliquot.scheduling.gangs import prospects
 from aliquot.scheduling.parties import Waiting
 from aliquot.scheduling.plan import Plan, schedule
 from aliquot.scheduling.policy import Policy
@@ -42,13 +43,14 @@ def likely_nodes(plan: Plan, session: Waiting) -> list[str]:
     if plan.reservation and plan.reservation.session is session:
         return list(plan.reservation.kept)
     cluster, left, found = plan.draft.cluster, session.layout.members, []
-    room = cluster.emptied().room(session.parts()[0])
+    confined = prospects(session, cluster, plan.draft.placement)
+    room = np.sum([cluster.emptied().room(each.parts()[0]) for each in confined], axis=0)
     places = np.flatnonzero(room).tolist()
     places.sort(
         key=lambda p: (cluster.nodes[p].name not in session.near, cluster.first_departures[p])
     )
     for place in places:
-        if left > 0:
+        if left > 0 and cluster.nodes[place].network == cluster.nodes[places[0]].network:
             found.append(cluster.nodes[place].name)
             left -= int(room[place])
     return found

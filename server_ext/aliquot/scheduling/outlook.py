@@ -70,8 +70,13 @@ class Outlook:
         return room
 
 
-def of(cluster: Cluster, session: Waiting, leavers: Leavers) -> Outlook | None:
-    """None unless their leaving makes enough room."""
+def of(cluster: Cluster, session: Waiting, leavers: Leavers) -> list[Outlook]:
+    """One for each of `Cluster.confined` for which their leaving makes enough room."""
+    found = (_in_one_network(cluster, each, leavers) for each in cluster.confined(session))
+    return [view for view in found if view]
+
+
+def _in_one_network(cluster: Cluster, session: Waiting, leavers: Leavers) -> Outlook | None:
     horizon = max(leavers.due_before, 2 * NO_LIMIT - leavers.started_after)
     candidates = np.flatnonzero(cluster.first_departures < horizon)
     if not len(candidates):

@@ -16,6 +16,8 @@ Rank = tuple[int, bool]
 """The priority, and then whether it keeps its place. A higher rank goes first, and may preempt."""
 
 NAME_LABEL = "node"
+_NETWORK_LABEL = " network"
+"""Only the scheduler selects by it. The space keeps it apart from people's labels."""
 _ALONE = Layout()
 
 
@@ -87,8 +89,14 @@ class Waiting:
         ] or [self]
 
     def kept_near(self) -> "Waiting":
-        selector = *self.layout.selector, (NAME_LABEL, "|".join(self.near))
-        return replace(self, layout=replace(self.layout, selector=selector), near=())
+        return replace(self._selecting(NAME_LABEL, self.near), near=())
+
+    def within(self, *networks: str) -> "Waiting":
+        return self._selecting(_NETWORK_LABEL, networks)
+
+    def _selecting(self, label: str, values: tuple[str, ...]) -> "Waiting":
+        selector = *self.layout.selector, (label, "|".join(values))
+        return replace(self, layout=replace(self.layout, selector=selector))
 
     def describe(self) -> str:
         return self.layout.describe(self.resources)
@@ -136,6 +144,8 @@ class Node:
     """Thousandths that sessions without a GPU may not reserve."""
     runs_programs: bool = True
     runs_images: bool = False
+    network: str = ""
+    """Members reach each other only inside one. A cluster's has its name, and all else has none."""
     withheld: tuple[Grant, ...] = ()
     """Free, but kept for a session that waits. Only ever set inside a pass."""
 
@@ -177,7 +187,7 @@ class Node:
         return self.runs_images if layout.in_image else self.runs_programs
 
     def matches(self, layout: Layout) -> bool:
-        labels = {**self.labels, NAME_LABEL: self.name}
+        labels = {**self.labels, NAME_LABEL: self.name, _NETWORK_LABEL: self.network}
         wanted = (labels.get(label) in values.split("|") for label, values in layout.selector)
         return self.can_run(layout) and all(wanted)
 

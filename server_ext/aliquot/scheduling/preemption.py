@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -55,7 +56,15 @@ def evict(cluster: Cluster, victims: Collection[Victim]) -> None:
 def make_room(
     session: Waiting, cluster: Cluster, victims: Mapping[str, Victim], placement: Placement
 ) -> tuple[list[Victim], Seats] | None:
-    """Changes nothing. For a gang it is the cheapest set for each member in turn."""
+    """Changes nothing. A gang goes to the network where room costs least."""
+    found = (_make_room(each, cluster, victims, placement) for each in cluster.confined(session))
+    return min(filter(None, found), key=lambda way: reduce(_plus, way[0], _NO_COST), default=None)
+
+
+def _make_room(
+    session: Waiting, cluster: Cluster, victims: Mapping[str, Victim], placement: Placement
+) -> tuple[list[Victim], Seats] | None:
+    """For a gang it is the cheapest set for each member in turn."""
     trial = cluster.fork()
     chosen: list[Victim] = []
     for part in (each for each in session.parts() for _ in range(each.layout.members)):

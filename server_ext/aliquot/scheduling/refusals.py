@@ -27,17 +27,17 @@ def never_fits(cluster: Cluster, session: Waiting) -> Why | None:
     empty = cluster.emptied()
     if session.layout.roles:
         return _roles_never_fit(empty, session)
-    if _has_room(empty, session):
+    if empty.has_room(session):
         return None
     resumed, nodes = _changed(empty, session, lambda node: node.is_drained, is_drained=False)
-    if _has_room(resumed, session):
+    if resumed.has_room(session):
         names = listed([node.name for node in nodes], "and" if session.layout.members > 1 else "or")
         message = f"It needs {names}, which {'are' if len(nodes) > 1 else 'is'} drained."
         return Why(Reason.NODE_DRAINED, f"{message} `aliquot node resume` lets it start.")
     mended, nodes = _changed(
         resumed, session, lambda node: node.conditions != UNDISTURBED, conditions=UNDISTURBED
     )
-    if _has_room(mended, session):
+    if mended.has_room(session):
         if away := next((node for node in nodes if node.conditions.unreachable), None):
             message = f"It needs {away.name}, which cannot be used. {away.conditions.unreachable}"
             return Why(Reason.NODE_UNREACHABLE, message)
@@ -52,22 +52,21 @@ def _roles_never_fit(empty: Cluster, session: Waiting) -> Why | None:
     if find_seats(session, empty, pack):
         return None
     if all(node.is_open and not node.conditions.faults for node in empty.nodes):
+        if empty.choice_of_networks(session):
+            message = f"No one network of the pool can hold {session.describe()} at once"
+            return Why(Reason.UNSCHEDULABLE, f"{message}, and a gang stays within one.")
         return Why(Reason.UNSCHEDULABLE, f"The pool cannot hold {session.describe()} at once.")
     return Why(Reason.NODE_DRAINED, f"The nodes in service cannot hold {session.describe()}.")
-
-
-def _has_room(cluster: Cluster, session: Waiting) -> bool:
-    return bool(cluster.room(session).sum() >= session.layout.members)
 
 
 def _changed(
     cluster: Cluster, session: Waiting, applies: Callable[[Node], object], **changes: object
 ) -> tuple[Cluster, list[Node]]:
-    """Also gives the nodes, as they were, that have gained room by it."""
+    """Also gives the nodes, as they were, that have gained useful room by it."""
     trial = cluster.fork()
     for node in filter(applies, cluster.nodes):
         trial.put(replace(node, **changes))  # type: ignore[arg-type]
-    gains = trial.room(session) > cluster.room(session)
+    gains = trial.useful_room(session) > cluster.room(session)
     return trial, [node for node, gain in zip(cluster.nodes, gains, strict=True) if gain]
 
 
@@ -86,10 +85,8 @@ def _beyond_every_node(cluster: Cluster, session: Waiting) -> str:
         return _NO_CONTAINERS if layout.in_image else _ONLY_CONTAINERS
     if not (selected := [node for node in able if node.matches(layout)]):
         return _no_such_label(able, layout.selector)
-    if room := int(cluster.room(session).sum()):
-        could_share = not (layout.apart or layout.share_devices) and 0 < request.gpu <= WHOLE // 2
-        hint = " Members get different GPUs unless you give share_devices." * could_share
-        return f"The pool cannot hold {session.describe()}. Ask for at most {room}.{hint}"
+    if cluster.room(session).any():
+        return _too_many_members(cluster, session)
 
     shortage = shortages.nearest(session, cluster)
     assert shortage is not None
@@ -107,6 +104,19 @@ def _beyond_every_node(cluster: Cluster, session: Waiting) -> str:
         f"{'' if shortage.is_alone else ' beside the rest of the request'}. "
         f"Ask for at most {most}, which {node.name} has."
     )
+
+
+def _too_many_members(cluster: Cluster, session: Waiting) -> str:
+    request, layout = session.resources, session.layout
+    cause = f"The pool cannot hold {session.describe()}."
+    if cluster.room(session).sum() >= layout.members:
+        cause = (
+            f"The pool could hold {session.describe()} only across several networks, "
+            "and a gang stays within one."
+        )
+    could_share = not (layout.apart or layout.share_devices) and 0 < request.gpu <= WHOLE // 2
+    hint = " Members get different GPUs unless you give share_devices." * could_share
+    return f"{cause} Ask for at most {cluster.most_members(session)}.{hint}"
 
 
 def _no_such_label(nodes: Sequence[Node], selector: tuple[tuple[str, str], ...]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from aliquot.model.quantities import WHOLE
 from aliquot.model.resources import Grant, NumaPolicy, Resources, Share
 from aliquot.scheduling import outlook
 from aliquot.scheduling.cluster import Cluster
-from aliquot.scheduling.gangs import Seats, find_seats, seat_roles
-from aliquot.scheduling.outlook import Leavers
+from aliquot.scheduling.gangs import Seats, find_seats, seatings
+from aliquot.scheduling.outlook import Leavers, Outlook
 from aliquot.scheduling.parties import Node, Waiting
 from aliquot.scheduling.policy import Policy
 from aliquot.scheduling.table import CPU, MEMORY, Numbers
@@ -47,18 +48,20 @@ def reserve(session: Waiting, cluster: Cluster, policy: Policy) -> Reservation |
     now, patience, far = cluster.now, policy.patience, cluster.now + policy.reserve_ahead
     kept: dict[str, Grant] = {}
     starts_by, lapses = None, []
-    if view := outlook.of(cluster, session, Leavers(far)):
+    if views := outlook.of(cluster, session, Leavers(far)):
+        view = min(views, key=Outlook.time_of_room)
         starts_by = view.time_of_room()
         due = Leavers(math.nextafter(starts_by, math.inf))
-        for node, count in _nearest(cluster, session, view.room_by(starts_by)):
+        for node, count in _nearest(cluster, session, view.room_by(starts_by)).members:
             then = node.without({holder.id for holder in due.on(node, session)})
             kept[node.name] = set_aside(session, count, node, then, is_certain=True)
 
     # The young may end sooner than any limit says.
     young_since = min(now - patience, (now + session.since) / 2)
     hoped = Leavers(far if starts_by is None else starts_by, young_since, far)
-    if now - session.since >= patience and (view := outlook.of(cluster, session, hoped)):
-        for node, count in _nearest(cluster, session, view.room_by(math.inf)):
+    if now - session.since >= patience and (views := outlook.of(cluster, session, hoped)):
+        choices = (_nearest(cluster, session, view.room_by(math.inf)) for view in views)
+        for node, count in min(choices, key=lambda choice: choice.lack).members:
             leavers = hoped.on(node, session)
             then = node.without({holder.id for holder in leavers})
             grant = set_aside(session, count, node, then, is_certain=False)
@@ -79,13 +82,16 @@ def _reserve_for_roles(session: Waiting, cluster: Cluster, policy: Policy) -> Re
     certain = _when_all_roles_fit(session, cluster, policy)
     if certain or cluster.now - session.since < policy.patience:
         return certain
-    seats, rest, stuck = seat_roles(session, cluster, policy.placement)
-    if stuck is None or (found := reserve(stuck, rest, policy)) is None:
-        return None
-    kept = dict(found.kept)
-    for seat in chain.from_iterable(seats.values()):
-        kept[seat.node] = _sum(kept[seat.node], seat.grant) if seat.node in kept else seat.grant
-    return Reservation(session, kept, None, found.review_at)
+    for seats, rest, stuck in seatings(session, cluster, policy.placement):
+        if stuck is None:
+            break
+        if found := reserve(stuck, rest, policy):
+            kept = dict(found.kept)
+            for seat in chain.from_iterable(seats.values()):
+                grant = seat.grant
+                kept[seat.node] = _sum(kept[seat.node], grant) if seat.node in kept else grant
+            return Reservation(session, kept, None, found.review_at)
+    return None
 
 
 def _when_all_roles_fit(session: Waiting, cluster: Cluster, policy: Policy) -> Reservation | None:
@@ -137,10 +143,16 @@ def _covering(one: Grant, other: Grant) -> Grant:
     )
 
 
-def _nearest(cluster: Cluster, session: Waiting, room: Numbers) -> list[tuple[Node, int]]:
-    """Nodes and their numbers of members: those that lack least now.
+class _Choice(NamedTuple):
+    members: list[tuple[Node, int]]
+    """How many on which node."""
+    lack: float
 
-    What is kept only grows, so a chosen node gives way only to one that is nearer still.
+
+def _nearest(cluster: Cluster, session: Waiting, room: Numbers) -> _Choice:
+    """The nodes that lack least now.
+
+    What is kept only grows, so a chosen node or network gives way only to one that is nearer still.
     """
     places = np.flatnonzero(room)
     request, table, counts = session.resources, cluster.table.only(places), room[places]
@@ -149,12 +161,13 @@ def _nearest(cluster: Cluster, session: Waiting, room: Numbers) -> list[tuple[No
         if amount:
             lack += np.maximum(0, 1 - table.rows[row] / amount / counts)
 
-    chosen, left = [], session.layout.members
+    chosen, left, total = [], session.layout.members, 0.0
     for index in np.argsort(lack, kind="stable")[:left].tolist():
         if left:
             chosen.append((cluster.nodes[places[index]], min(left, int(counts[index]))))
             left -= chosen[-1][1]
-    return chosen
+            total += chosen[-1][1] * float(lack[index])
+    return _Choice(chosen, total)
 
 
 def set_aside(session: Waiting, count: int, now: Node, then: Node, *, is_certain: bool) -> Grant:

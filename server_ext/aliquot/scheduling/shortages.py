@@ -53,7 +53,7 @@ def nearest(session: Waiting, cluster: Cluster, among: Flags | bool = True) -> S
 def largest_that_fits(session: Waiting, cluster: Cluster) -> tuple[Resources, Layout] | None:
     """With fewer members if any fit as they are, and else with less of whatever is short."""
     for _ in range(len(Resource) + 1):
-        if room := int(cluster.room(session).sum()):
+        if room := cluster.most_members(session):
             layout = session.layout
             return session.resources, replace(layout, members=min(room, layout.members))
         shortage = nearest(session, cluster)

@@ -75,8 +75,9 @@ class Sieve:
     def _lack_of_gang(self, request: Resources, layout: Layout) -> Resource | None:
         gpus = request.gpu, request.gpu_memory, request.gpu_model
         stages = Resources(*gpus), Resources(*gpus, request.cpu), request
+        table = self._cluster.table
         for resource, stage in zip(Resource, stages, strict=True):
-            if self._cluster.table.room(stage, layout).sum() < layout.members:
+            if table.hardware.most_together(table.room(stage, layout)) < layout.members:
                 return resource
         return None
 

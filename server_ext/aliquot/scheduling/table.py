@@ -5,6 +5,7 @@ A node is a column. `room` agrees exactly with the allocator on whether one memb
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,27 @@ class Hardware:
             sum(len(node.topology.cpus) for node in nodes) * WHOLE,
             sum(node.topology.memory for node in nodes),
         )
+        self._networks = list(dict.fromkeys(node.network for node in nodes))
+        self._in_network = np.array(
+            [[node.network == name for node in nodes] for name in self._networks], np.bool_
+        ).reshape(len(self._networks), len(nodes))
         self._masks: dict[object, Flags] = {}
+
+    def networks(self, layout: Layout) -> list[str]:
+        """Those that have a node for it."""
+        if len(self._networks) == 1:
+            return self._networks
+        return list(compress(self._networks, self._in_network @ self.selected(layout)))
+
+    def most_together(self, room: Numbers) -> int:
+        """From the room on each node, the most in any one network."""
+        if len(self._networks) <= 1:
+            return int(room.sum())
+        return int((self._in_network @ room).max())
+
+    def where_enough(self, room: Numbers, members: int) -> Flags:
+        """The nodes of the networks that have room for so many."""
+        return np.asarray(self._in_network[self._in_network @ room >= members].any(axis=0))
 
     def suitable(self, request: Resources) -> Flags:
         """By device and node."""

@@ -116,7 +116,7 @@ class _Replay:
             *(str(number), job.name, job.user, "default", number, job.resources, layout),
             *(job.priority, False, job.time_limit, job.submit),
         )
-        if self._cluster.emptied().room(session).sum() < job.nodes:
+        if not self._cluster.emptied().has_room(session):
             self.outcome.refused.append(job)
             self._progress()
         else:
