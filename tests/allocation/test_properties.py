@@ -9,12 +9,17 @@ from hypothesis import strategies as st
 
 from aliquot.allocation.allocator import Shortfall, allocate
 from aliquot.allocation.capacity import Free
+from aliquot.model.conditions import UNDISTURBED, Conditions
+from aliquot.model.quantities import GiB
 from aliquot.model.resources import Grant, NumaPolicy, Resource
 from tests.support.machines import requests, seeded, small_machines
 
 histories = st.lists(requests() | st.integers(0, 9), max_size=14)
 """A request, or the release of one of the held grants."""
 policies = st.sampled_from(NumaPolicy)
+pods = st.builds(
+    Conditions, foreign_cpu=st.integers(0, 5000), foreign_memory=st.integers(0, 9 * GiB)
+)
 
 
 def unused(topology, held):
@@ -32,14 +37,14 @@ def unused(topology, held):
     return Free(dict(gpus), dict(cpus), dict(memory), sizes)
 
 
-def replay(topology, history, policy):
+def replay(topology, history, policy, conditions=UNDISTURBED):
     """Yields (request, the grants held before it, the answer)."""
     held = []
     for step in history:
         if isinstance(step, int):
             del held[step : step + 1]
             continue
-        answer = allocate(topology, Free.after(topology, held), step, policy)
+        answer = allocate(topology, Free.after(topology, held, conditions), step, policy)
         yield step, list(held), answer
         if isinstance(answer, Grant):
             held.append(answer)
@@ -85,6 +90,30 @@ def test_no_history_overcommits_or_leaks(topology, history, policy):
         left = unused(topology, now)
         assert min([0, *left.gpus.values(), *left.cpus.values(), *left.memory.values()]) == 0
         assert Free.after(topology, now) == left
+
+
+@seeded
+@given(small_machines(), histories, policies, pods)
+def test_what_pods_have_reserved_is_never_granted(topology, history, policy, conditions):
+    for _, held, answer in replay(topology, history, policy, conditions):
+        now = [*held, answer] if isinstance(answer, Grant) else held
+        left, free = unused(topology, now), Free.after(topology, now, conditions)
+        assert min([*left.cpus.values(), *left.memory.values()]) >= 0
+        cpu = max(0, 1000 * len(topology.cpus) - conditions.foreign_cpu)
+        memory = max(0, topology.memory - conditions.foreign_memory)
+        assert sum(free.cpus.values()) == cpu - sum(grant.cpu for grant in now)
+        assert sum(free.memory.values()) == memory - sum(grant.memory for grant in now)
+
+
+@seeded
+@given(small_machines(), histories, policies, pods)
+def test_pods_that_come_later_leave_nothing_negative_and_a_release_takes_nothing_away(
+    topology, history, policy, conditions
+):
+    for _, held, _ in replay(topology, history, policy):
+        before, after = (Free.after(topology, each, conditions) for each in (held, held[1:]))
+        assert all(0 <= left <= after.cpus[cpu] for cpu, left in before.cpus.items())
+        assert all(0 <= left <= after.memory[node] for node, left in before.memory.items())
 
 
 @seeded

@@ -36,6 +36,8 @@ class Free:
                 for key, amount in held:
                     if key in left:
                         left[key] = left[key] - amount if amount < left[key] else 0
+        _take_from_the_last(cpus, conditions.foreign_cpu)
+        _take_from_the_last(memory, conditions.foreign_memory)
 
         gpus = {gpu.uuid: WHOLE for gpu in topology.gpus}
         gpu_memory = {gpu.uuid: gpu.memory for gpu in topology.gpus}
@@ -63,3 +65,17 @@ class Free:
         """Whole CPUs must be wholly free; only the fraction may use what others have left."""
         left = list(map(self.cpus.__getitem__, among))
         return left.count(WHOLE) >= amount // WHOLE and sum(left) >= amount
+
+
+def _take_from_the_last(left: dict[int, int], amount: int) -> None:
+    """For what is held nowhere in particular, out of what grants have left.
+
+    In a fixed order, a new grant does not move it, and a release leaves no CPU with less free.
+    Reservations rely on both.
+    """
+    for key in reversed(left):
+        if not amount:
+            break
+        part = min(amount, left[key])
+        left[key] -= part
+        amount -= part

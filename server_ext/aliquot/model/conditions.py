@@ -33,6 +33,8 @@ class ForeignUse:
     def describe(self) -> str:
         if not self.command:
             return f"process {self.pid}" if self.pid else "programs that cannot be identified"
+        if self.kind is ForeignKind.POD:
+            return f"the pod `{self.user}/{self.command}`"
         title = f"{self.user}'s `{self.command}`" if self.user else f"`{self.command}`"
         if self.kind is ForeignKind.EXCESS:
             return f"{title} beyond its share"
@@ -51,6 +53,7 @@ class Conditions:
     foreign_cpu: int = 0
     """Thousandths that others have reserved, on no core in particular."""
     foreign_memory: int = 0
+    """Bytes that others have reserved, on no NUMA node in particular."""
 
 
 UNDISTURBED = Conditions()

@@ -160,7 +160,8 @@ def _lasting(node: Node) -> tuple[object, ...]:
 
 
 def _emptied(node: Node) -> Node:
-    return replace(node, holders=(), withheld=(), conditions=replace(node.conditions, foreign=()))
+    conditions = replace(node.conditions, foreign=(), foreign_cpu=0, foreign_memory=0)
+    return replace(node, holders=(), withheld=(), conditions=conditions)
 
 
 def _total(amounts: Mapping[Account, Amounts], project: str | None, owner: str | None) -> Amounts:

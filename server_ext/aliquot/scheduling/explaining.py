@@ -20,6 +20,7 @@ _REASONS = {
     Resource.CPU: Reason.INSUFFICIENT_CPU,
     Resource.MEMORY: Reason.INSUFFICIENT_MEMORY,
 }
+_PODS = "other people's pods"
 
 
 class Explainer:
@@ -85,8 +86,8 @@ class Explainer:
             other = next(filter(None, map(self._in_the_way, session.parts())), None)
             return Why(Reason.QUEUED_BEHIND, f"It would fit, but {_is_ahead(other, session)}.")
         resource = Sieve(rest).lack(stuck) or Resource.GPU
-        in_use = (node for node in rest.nodes if node.holders and node.matches(stuck.layout))
-        names = [*dict.fromkeys(n for node in in_use for n in _holders(node, resource, session))]
+        usable = (node for node in rest.nodes if node.matches(stuck.layout))
+        names = [*dict.fromkeys(n for node in usable for n in _holders(node, resource, session))]
         message = (
             f"Needs {session.describe()}; there is room for "
             f"{rest.most_members(stuck) or 'none'} of the role {stuck.role} now"
@@ -138,6 +139,7 @@ class Explainer:
         resource = next(each for each, reason in _REASONS.items() if reason is why.reason)
         node = shortage.node if shortage else cluster.nodes[int(would_gain.argmax())]
         names = _holders(node, shortage.lack.resource if shortage else resource, session)
+        names = names or [_PODS]  # Nothing else keeps a node without holders from being empty.
         holders = f"{listed(names)} on {node.name}"
 
         if layout.members > 1:
@@ -185,13 +187,23 @@ def _what_is_free(shortage: shortages.Shortage, session: Waiting) -> str:
 
 def _holders(node: Node, resource: Resource, session: Waiting) -> list[str]:
     holders = [holder for holder in node.holders if resource in holder.grant.resources.kinds]
-    if not holders and not (resource is Resource.GPU and node.conditions.foreign):
+    conditions = node.conditions
+    is_foreign = {
+        Resource.GPU: conditions.foreign,
+        Resource.CPU: conditions.foreign_cpu,
+        Resource.MEMORY: conditions.foreign_memory,
+    }[resource]
+    if not holders and not is_foreign:
         holders = list(node.holders)  # A gang can lack one thing in all, and another thing here.
     names = [*{holder.id: title(holder, session.owner) for holder in holders}.values()]
+    if resource is not Resource.GPU and is_foreign:
+        # Every node of a cluster has some, so they come first only if ours leaving would not do.
+        lack = replace(node, holders=()).shortfall(session.resources)
+        return [_PODS, *names] if lack and lack.resource is resource else [*names, _PODS]
     if resource is not Resource.GPU and holders:
         return names
     # First those that the list of sessions will not show.
     wanted = {gpu.uuid for gpu in suitable(node.topology, session.resources)}
-    foreign = [use for use in node.conditions.foreign if use.gpu in wanted]
+    foreign = [use for use in conditions.foreign if use.gpu in wanted]
     foreign.sort(key=lambda use: -use.memory)
     return [*dict.fromkeys(use.describe() for use in foreign if use.share or not names), *names]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -109,26 +109,39 @@ def _times(holders: Sequence[Holder], session: Waiting) -> Times:
 
 def _departures(node: Node, session: Waiting, hardware: Hardware) -> tuple[Times, Numbers]:
     """For each holder, in order of departure: its end and its start, and what it adds to the rows
-    that `Table.room` reads. A shared CPU counts as whole for the last to leave it."""
+    that `Table.room` reads."""
     key = "departures", session.rank, hardware.width
     if key not in node.memo:
         leaving = sorted(node.holders, key=lambda holder: departure_for(session, holder))
-        faults, gpus = node.conditions.faults, node.topology.gpus
-        row_of = {gpu.uuid: DEVICES + row for row, gpu in enumerate(gpus) if gpu.uuid not in faults}
-        cpus, columns = dict(node.free.cpus), []
-        for holder in leaving:
-            column = [0] * (DEVICES + 2 * hardware.width)
-            for share in holder.grant.shares:
-                if row := row_of.get(share.gpu.uuid):
-                    column[row], column[row + hardware.width] = share.amount, share.memory or 0
-            for cpu, amount in holder.grant.reserved_cpus:
-                if cpu in cpus:
-                    cpus[cpu] += amount
-                    column[CPU] += amount
-                    column[WHOLE_CPUS] += cpus[cpu] == WHOLE
-            column[SPARE_CPU] = 0 if holder.grant.shares else column[CPU]
-            column[MEMORY] = holder.grant.memory
-            columns.append(column)
-        node.memo[key] = _times(leaving, session), np.array(columns, np.int64)
+        is_shared = node.conditions.foreign_cpu or node.conditions.foreign_memory
+        freed = (_differences if is_shared else _grants)(node, leaving, hardware)
+        node.memo[key] = _times(leaving, session), freed
     departures: tuple[Times, Numbers] = node.memo[key]
     return departures
+
+
+def _differences(node: Node, leaving: Sequence[Holder], hardware: Hardware) -> Numbers:
+    """Slower than `_grants`, but right where others' pods have a claim on what is given back."""
+    states = (replace(node, holders=tuple(leaving[gone:])) for gone in range(len(leaving) + 1))
+    return np.diff(np.array([hardware.column(state) for state in states], np.int64), axis=0)
+
+
+def _grants(node: Node, leaving: Sequence[Holder], hardware: Hardware) -> Numbers:
+    """A shared CPU counts as whole for the last to leave it."""
+    faults, gpus = node.conditions.faults, node.topology.gpus
+    row_of = {gpu.uuid: DEVICES + row for row, gpu in enumerate(gpus) if gpu.uuid not in faults}
+    cpus, columns = dict(node.free.cpus), []
+    for holder in leaving:
+        column = [0] * (DEVICES + 2 * hardware.width)
+        for share in holder.grant.shares:
+            if row := row_of.get(share.gpu.uuid):
+                column[row], column[row + hardware.width] = share.amount, share.memory or 0
+        for cpu, amount in holder.grant.reserved_cpus:
+            if cpu in cpus:
+                cpus[cpu] += amount
+                column[CPU] += amount
+                column[WHOLE_CPUS] += cpus[cpu] == WHOLE
+        column[SPARE_CPU] = 0 if holder.grant.shares else column[CPU]
+        column[MEMORY] = holder.grant.memory
+        columns.append(column)
+    return np.array(columns, np.int64)
