@@ -75,3 +75,47 @@ def test_a_reserved_start_is_kept_beside_pods():
     for number in range(8):
         pool.submit(str(number), cpu=500)
     assert pool.run(100).end("running").where("big") == ["k1"]
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        {"gpu": 1000, "selector": (("node", "k1"),)},
+        {"gpu": 2000, "members": 2},
+        {"cpu": 3000, "members": 2, "roles": ROLES, "apart": True},
+    ],
+)
+def test_one_that_needs_a_closed_node_is_told_why_and_starts_when_it_opens(size):
+    pool = Pool(kubelet(closed="It is cordoned."), kubelet("k2"))
+    assert pool.submit("x", **size) == []
+    why = pool.why("x")
+    assert (why.reason, "resume" in why.message) == ("node-drained", False)
+    assert "k1" in why.message
+    assert why.message.endswith("takes no new work. It is cordoned.")
+    assert pool.run(10 * PATIENCE).plan.reservation is None
+    assert "k1" in change(pool).where("x")
+
+
+def test_a_node_that_closes_keeps_its_members_and_nobody_is_preempted_for_it():
+    pool = Pool(kubelet())
+    pool.submit("running", gpu=2000, preemptible=True)
+    pool.submit("next", gpu=2000, preemptible=True)
+    assert pool.why("next").reason == "insufficient-gpu"
+    change(pool, closed="It is cordoned.").submit("urgent", gpu=2000)
+    assert (pool.where("running"), pool.preempted) == (["k1"], [])
+    assert pool.why("next").reason == "node-drained"
+
+
+def test_resuming_is_advised_only_if_that_is_enough():
+    closed = replace(kubelet(closed="It is cordoned."), is_drained=True)
+    pool = Pool(closed, replace(kubelet("k2"), is_drained=True))
+    pool.submit("one", gpu=2000)
+    pool.submit("both", gpu=2000, members=2)
+    assert pool.why("one").message.startswith("It needs k2, which is drained.")
+    assert pool.why("both").message.endswith("It is cordoned.")
+
+
+def test_a_closed_node_that_is_also_silent_counts_as_unreachable():
+    pool = Pool(kubelet(closed="It has a taint.", unreachable="It is not ready."))
+    pool.submit("x", gpu=1000)
+    assert pool.why("x").reason == "node-unreachable"

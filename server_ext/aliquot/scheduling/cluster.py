@@ -134,7 +134,7 @@ class Cluster:
             self._emptied = []
 
     def emptied(self) -> "Cluster":
-        """As it would be if every holder left, ours and foreign. Faults and draining stay."""
+        """As it would be if every holder left, ours and foreign. Faults and closures stay."""
         if not self._emptied:
             self._emptied.append(Cluster(map(_emptied, self._nodes), self.numa))
         return self._emptied[0]
@@ -156,7 +156,8 @@ def _first_departure(node: Node) -> float:
 
 
 def _lasting(node: Node) -> tuple[object, ...]:
-    return node.conditions.faults, node.conditions.unreachable, node.is_drained
+    conditions = node.conditions
+    return conditions.faults, conditions.unreachable, conditions.closed, node.is_drained
 
 
 def _emptied(node: Node) -> Node:

@@ -151,7 +151,7 @@ class Node:
 
     @property
     def is_open(self) -> bool:
-        return not (self.is_drained or self.conditions.unreachable)
+        return not (self.is_drained or self.conditions.closed or self.conditions.unreachable)
 
     @cached_property
     def free(self) -> Free:

@@ -29,14 +29,17 @@ def never_fits(cluster: Cluster, session: Waiting) -> Why | None:
         return _roles_never_fit(empty, session)
     if empty.has_room(session):
         return None
-    resumed, nodes = _changed(empty, session, lambda node: node.is_drained, is_drained=False)
+    resumed, nodes = _changed(empty, session, _resumed)
     if resumed.has_room(session):
         names = listed([node.name for node in nodes], "and" if session.layout.members > 1 else "or")
         message = f"It needs {names}, which {'are' if len(nodes) > 1 else 'is'} drained."
         return Why(Reason.NODE_DRAINED, f"{message} `aliquot node resume` lets it start.")
-    mended, nodes = _changed(
-        resumed, session, lambda node: node.conditions != UNDISTURBED, conditions=UNDISTURBED
-    )
+    reopened, nodes = _changed(resumed, session, _reopened)
+    if reopened.has_room(session):
+        node = nodes[0]
+        message = f"It needs {node.name}, which takes no new work. {node.conditions.closed}"
+        return Why(Reason.NODE_DRAINED, message)
+    mended, nodes = _changed(reopened, session, _mended)
     if mended.has_room(session):
         if away := next((node for node in nodes if node.conditions.unreachable), None):
             message = f"It needs {away.name}, which cannot be used. {away.conditions.unreachable}"
@@ -56,16 +59,33 @@ def _roles_never_fit(empty: Cluster, session: Waiting) -> Why | None:
             message = f"No one network of the pool can hold {session.describe()} at once"
             return Why(Reason.UNSCHEDULABLE, f"{message}, and a gang stays within one.")
         return Why(Reason.UNSCHEDULABLE, f"The pool cannot hold {session.describe()} at once.")
-    return Why(Reason.NODE_DRAINED, f"The nodes in service cannot hold {session.describe()}.")
+    closed = [n for n in empty.nodes if n.conditions.closed and n.matches(session.layout)]
+    cause = "".join(f" {n.name} takes no new work. {n.conditions.closed}" for n in closed[:NAMED])
+    message = f"The nodes in service cannot hold {session.describe()}.{cause}"
+    return Why(Reason.NODE_DRAINED, message)
+
+
+def _resumed(node: Node) -> Node:
+    return replace(node, is_drained=False) if node.is_drained else node
+
+
+def _reopened(node: Node) -> Node:
+    conditions = node.conditions
+    return replace(node, conditions=replace(conditions, closed=None)) if conditions.closed else node
+
+
+def _mended(node: Node) -> Node:
+    return replace(node, conditions=UNDISTURBED) if node.conditions != UNDISTURBED else node
 
 
 def _changed(
-    cluster: Cluster, session: Waiting, applies: Callable[[Node], object], **changes: object
+    cluster: Cluster, session: Waiting, change: Callable[[Node], Node]
 ) -> tuple[Cluster, list[Node]]:
     """Also gives the nodes, as they were, that have gained useful room by it."""
     trial = cluster.fork()
-    for node in filter(applies, cluster.nodes):
-        trial.put(replace(node, **changes))  # type: ignore[arg-type]
+    for node in cluster.nodes:
+        if (changed := change(node)) is not node:
+            trial.put(changed)
     gains = trial.useful_room(session) > cluster.room(session)
     return trial, [node for node, gain in zip(cluster.nodes, gains, strict=True) if gain]
 
