@@ -8,8 +8,9 @@ from aliquot.model.conditions import Conditions, ForeignKind, ForeignUse
 from aliquot.model.quantities import GiB
 from aliquot.model.resources import Resources, Role
 from aliquot.model.topology import Gpu, NumaNode, Topology
-from aliquot.scheduling import Node
-from tests.support.queues import PATIENCE, Pool
+from aliquot.scheduling import Cluster, Node
+from aliquot.scheduling.refusals import never_fits
+from tests.support.queues import PATIENCE, Pool, node, session
 
 ROLES = Role("chief", 1, Resources(cpu=3000)), Role("worker", 1, Resources(cpu=3000))
 
@@ -119,3 +120,25 @@ def test_a_closed_node_that_is_also_silent_counts_as_unreachable():
     pool = Pool(kubelet(closed="It has a taint.", unreachable="It is not ready."))
     pool.submit("x", gpu=1000)
     assert pool.why("x").reason == "node-unreachable"
+
+
+@pytest.mark.parametrize("size", [{"gpu": 250}, {"gpu": 1500}, {"gpu": 250, "members": 2}])
+def test_a_share_of_a_cluster_s_whole_gpus_is_refused_with_the_setting_that_allows_it(size):
+    why = never_fits(Cluster([node("login", 0), kubelet()]), session("x", **size))
+    assert why.reason == "unschedulable"
+    assert why.message.startswith("The cluster prod gives only whole GPUs.")
+    assert why.message.endswith("set `shares = true` under `[clusters.prod]`.")
+
+
+def test_the_cluster_is_not_blamed_for_what_shares_would_not_mend():
+    def refusal(*nodes, **size):
+        return never_fits(Cluster(nodes), session("x", gpu=250, **size)).message
+
+    assert refusal(replace(kubelet(), network="")).startswith("These devices cannot be shared.")
+    assert "cluster" not in refusal(kubelet(), node("a", 1), cpu=99000)
+    assert "of the model 'H200'" in refusal(kubelet(), gpu_model="H200")
+
+
+def test_gpu_memory_is_refused_where_the_size_of_the_gpus_is_unknown():
+    why = never_fits(Cluster([node("login", 0), kubelet()]), session("x", gpu_memory=GiB))
+    assert why.message.startswith("It is not known how much memory these devices have.")

@@ -9,6 +9,7 @@ from aliquot.model.errors import quoted, suggestion
 from aliquot.model.quantities import WHOLE
 from aliquot.model.resources import Layout, Resource, Resources
 from aliquot.model.states import Reason
+from aliquot.model.topology import DeviceKind
 from aliquot.scheduling import shortages
 from aliquot.scheduling.cluster import Cluster
 from aliquot.scheduling.gangs import find_seats
@@ -107,6 +108,8 @@ def _beyond_every_node(cluster: Cluster, session: Waiting) -> str:
         return _no_such_label(able, layout.selector)
     if cluster.room(session).any():
         return _too_many_members(cluster, session)
+    if refusal := _only_whole_gpus(selected, request):
+        return refusal
 
     shortage = shortages.nearest(session, cluster)
     assert shortage is not None
@@ -139,6 +142,20 @@ def _too_many_members(cluster: Cluster, session: Waiting) -> str:
     return f"{cause} Ask for at most {cluster.most_members(session)}.{hint}"
 
 
+def _only_whole_gpus(nodes: Sequence[Node], request: Resources) -> str | None:
+    """If a share is asked for, and it is a cluster's setting that leaves no device to share."""
+    if not request.gpu % WHOLE or any(suitable(node.topology, request) for node in nodes):
+        return None
+    for node in nodes:
+        kinds = {gpu.kind for gpu in of_model(node.topology, request.gpu_model)}
+        if node.network and DeviceKind.GPU in kinds:
+            return (
+                f"The cluster {node.network} gives only whole GPUs. Ask for a whole number, or "
+                f"have an administrator set `shares = true` under `[clusters.{node.network}]`."
+            )
+    return None
+
+
 def _no_such_label(nodes: Sequence[Node], selector: tuple[tuple[str, str], ...]) -> str:
     everyones = [{**node.labels, NAME_LABEL: node.name} for node in nodes]
     for label, wanted in selector:
@@ -169,7 +186,10 @@ def _no_such_device(nodes: Sequence[Node], request: Resources) -> str:
         return f"No node has a GPU. {cause}Ask for 0 GPUs, or try `aliquot lab --demo`."
     if any(of_model(node.topology, request.gpu_model) for node in nodes):
         if request.gpu_memory:
-            return "It is not known how much memory these devices have. Ask with gpu instead."
+            return (
+                "It is not known how much memory these devices have. "
+                "Ask with gpu instead of gpu_memory, such as gpu 1."
+            )
         return "These devices cannot be shared. Ask for a whole one: gpu 1."
     if request.gpu_model:
         hint = suggestion(request.gpu_model, models)
