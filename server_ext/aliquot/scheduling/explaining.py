@@ -188,8 +188,10 @@ def _what_is_free(shortage: shortages.Shortage, session: Waiting) -> str:
 def _holders(node: Node, resource: Resource, session: Waiting) -> list[str]:
     holders = [holder for holder in node.holders if resource in holder.grant.resources.kinds]
     conditions = node.conditions
+    wanted = {gpu.uuid for gpu in suitable(node.topology, session.resources)}
+    foreign = [use for use in conditions.foreign if use.gpu in wanted]
     is_foreign = {
-        Resource.GPU: conditions.foreign,
+        Resource.GPU: foreign,
         Resource.CPU: conditions.foreign_cpu,
         Resource.MEMORY: conditions.foreign_memory,
     }[resource]
@@ -203,7 +205,5 @@ def _holders(node: Node, resource: Resource, session: Waiting) -> list[str]:
     if resource is not Resource.GPU and holders:
         return names
     # First those that the list of sessions will not show.
-    wanted = {gpu.uuid for gpu in suitable(node.topology, session.resources)}
-    foreign = [use for use in conditions.foreign if use.gpu in wanted]
     foreign.sort(key=lambda use: -use.memory)
     return [*dict.fromkeys(use.describe() for use in foreign if use.share or not names), *names]
