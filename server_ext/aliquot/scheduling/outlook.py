@@ -123,7 +123,8 @@ def _departures(node: Node, session: Waiting, hardware: Hardware) -> tuple[Times
 def _differences(node: Node, leaving: Sequence[Holder], hardware: Hardware) -> Numbers:
     """Slower than `_grants`, but right where others' pods have a claim on what is given back."""
     states = (replace(node, holders=tuple(leaving[gone:])) for gone in range(len(leaving) + 1))
-    return np.diff(np.array([hardware.column(state) for state in states], np.int64), axis=0)
+    columns: Numbers = np.array([hardware.column(state) for state in states], np.int64)
+    return columns[1:] - columns[:-1]
 
 
 def _grants(node: Node, leaving: Sequence[Holder], hardware: Hardware) -> Numbers:
