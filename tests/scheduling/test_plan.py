@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot.model.conditions import Conditions, ForeignUse
-from aliquot.model.resources import Layout
+from aliquot.model.resources import Layout, Role
 from aliquot.scheduling import Cluster, Node
-from aliquot.scheduling.forecast import estimate_starts
+from aliquot.scheduling.forecast import estimate_starts, likely_nodes
 from aliquot.scheduling.orders import drf, fair_share, fifo, lifo
+from aliquot.scheduling.parties import bulk
 from aliquot.scheduling.placements import pack, spread
 from aliquot.scheduling.plan import schedule
 from aliquot.scheduling.policy import Policy
@@ -79,8 +80,26 @@ submissions = st.fixed_dictionaries(
 def nodes(draw, name):
     topology = draw(small_machines(name))
     strays = [ForeignUse(gpu.uuid, 2**29, draw(st.sampled_from([0, 100]))) for gpu in topology.gpus]
-    conditions = Conditions(tuple(strays[: draw(st.integers(0, 1))]))
-    return Node(name, topology, conditions=conditions, kept_cpu=draw(st.sampled_from([0, 0, 2000])))
+    conditions = Conditions(
+        tuple(strays[: draw(st.integers(0, 1))]),
+        closed=draw(st.sampled_from([None] * 7 + ["It is cordoned."])),
+        foreign_cpu=draw(st.sampled_from([0, 0, 100, 1500])),
+        foreign_memory=draw(st.sampled_from([0, 0, 2**29, 2**32])),
+    )
+    kept_cpu, network = draw(st.sampled_from([0, 0, 2000])), draw(st.sampled_from(["", "prod"]))
+    return Node(name, topology, conditions=conditions, kept_cpu=kept_cpu, network=network)
+
+
+@st.composite
+def with_roles(draw):
+    roles = tuple(Role(name, draw(st.integers(1, 2)), draw(requests())) for name in "pq")
+    layout = Layout(sum(role.count for role in roles), draw(st.booleans()), roles=roles)
+    largest = max((role.resources for role in roles), key=bulk)
+    return draw(submissions) | {"resources": largest, "layout": layout}
+
+
+def networks(cluster, names):
+    return {cluster.node(name).network for name in names}
 
 
 @seeded
@@ -89,21 +108,20 @@ def test_the_arrays_agree_with_the_allocator(first, second, held, request):
     waiting = [replace(session(str(n), n), resources=each) for n, each in enumerate(held)]
     cluster = schedule(Cluster([first, second]), waiting, DEFAULT).draft.cluster
     asking = replace(session("x"), resources=request)
-    fits = [each.shortfall(request) is None for each in cluster.nodes]
+    fits = [each.is_open and each.shortfall(request) is None for each in cluster.nodes]
     assert (cluster.room(asking).tolist(), Sieve(cluster).lack(asking) is None) == (fits, any(fits))
 
 
 @seeded
 @given(
-    nodes("a"),
-    nodes("b"),
+    st.tuples(*map(nodes, "abc")),
     st.builds(
         Policy, st.sampled_from([fifo, lifo, drf, fair_share]), st.sampled_from([pack, spread])
     ),
     st.lists(submissions | submissions | st.integers(0, 5), max_size=16),
 )
-def test_any_history_keeps_the_rules_and_drains(first, second, policy, history):
-    pool, now = Pool(first, second, policy=policy), 0
+def test_any_history_keeps_the_rules_and_drains(machines, policy, history):
+    pool, now = Pool(*machines, policy=policy), 0
 
     def one_pass():
         again = schedule(pool.cluster.at(now), pool.waiting, policy)
@@ -112,26 +130,32 @@ def test_any_history_keeps_the_rules_and_drains(first, second, policy, history):
             assert each.victim.yields_to(each.by.rank)
         for start in pool.plan.starts:
             assert len(start.seats) == start.session.layout.members
+            assert len(networks(pool.cluster, (seat.node for seat in start.seats))) == 1
+        for _, seats in pool.plan.draft.promises.values():
+            assert len(networks(pool.cluster, (seat.node for seat in seats))) == 1
         for each in pool.waiting:
             why = pool.why(each.id)
             assert (why.reason != "unschedulable", "None" in why.message) == (True, False)
             if why.largest_now:
                 resources, layout = why.largest_now
                 smaller = replace(each, resources=resources, layout=layout)
-                assert pool.plan.draft.open_to(each).room(smaller).sum() >= layout.members
+                assert pool.plan.draft.open_to(each).has_room(smaller)
         assert all(start >= now for start in estimate_starts(pool.plan, policy).values())
         for each in pool.cluster.nodes:
             held = [holder.grant for holder in each.holders]
             for gpu in each.topology.gpus:
                 assert sum(s.amount for g in held for s in g.shares if s.gpu == gpu) <= 1000
-            assert sum(grant.cpu for grant in held) <= 1000 * len(each.topology.cpus)
-            assert sum(grant.memory for grant in held) <= each.topology.memory
+            cpu = 1000 * len(each.topology.cpus) - each.conditions.foreign_cpu
+            memory = each.topology.memory - each.conditions.foreign_memory
+            assert sum(grant.cpu for grant in held) <= max(0, cpu)
+            assert sum(grant.memory for grant in held) <= max(0, memory)
+            assert not (held and each.conditions.closed)
 
     def end(*names):
         for each in list(pool.cluster.nodes):
             pool.cluster.put(each.without(names))
 
-    idle = Cluster([first, second])
+    idle = Cluster(machines)
     for number, step in enumerate(history):
         now += 250
         if isinstance(step, int):
@@ -149,3 +173,21 @@ def test_any_history_keeps_the_rules_and_drains(first, second, policy, history):
         end(*map(str, range(len(history))))
         one_pass()
     assert pool.waiting == []
+
+
+@seeded
+@given(st.tuples(*map(nodes, "abc")), st.lists(submissions | with_roles(), max_size=8))
+def test_whatever_is_admitted_starts_in_one_network_or_is_told_why_not(machines, history):
+    pool = Pool(*machines)
+    undisturbed = Cluster(replace(each, conditions=Conditions()) for each in machines)
+    for number, step in enumerate(history):
+        newcomer = replace(session(str(number), number, since=pool.cluster.now), **step)
+        if not never_fits(undisturbed, newcomer):
+            pool.waiting.append(newcomer)
+        pool.run(pool.cluster.now + 250)
+        assert len(networks(pool.cluster, pool.where(newcomer.id))) <= 1
+        for each in pool.waiting:
+            message = pool.why(each.id).message
+            assert ("None" in message, "  " in message) == (False, False)
+            if each is not getattr(pool.plan.reservation, "session", None):
+                assert len(networks(pool.cluster, likely_nodes(pool.plan, each))) <= 1
