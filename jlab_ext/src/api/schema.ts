@@ -2232,17 +2232,20 @@ export interface components {
          * ForeignKind
          * @enum {string}
          */
-        ForeignKind: "program" | "session" | "excess";
+        ForeignKind: "program" | "session" | "excess" | "pod";
         /**
          * ForeignView
-         * @description What a program outside Aliquot, or a session of another Aliquot, holds of a device.
+         * @description What a program or a pod outside Aliquot, or another Aliquot's session, holds of a device.
          */
         ForeignView: {
-            /** User */
+            /**
+             * User
+             * @description Or the pod's namespace.
+             */
             user: string | null;
             /**
              * Command
-             * @description Or the session's name.
+             * @description Or the name of the session or the pod.
              */
             command: string | null;
             /** Pid */
@@ -2961,6 +2964,11 @@ export interface components {
             pool: string;
             /** Engine */
             engine: string;
+            /**
+             * Cluster
+             * @description The Kubernetes cluster that it belongs to. A gang stays within one, or outside all.
+             */
+            cluster: string | null;
             /** Runs Images */
             runs_images: boolean;
             /**
@@ -2973,6 +2981,11 @@ export interface components {
              * @description Why, if it is. It then gets no new sessions.
              */
             unreachable: string | null;
+            /**
+             * Closed
+             * @description Why its cluster gives it no new sessions, if that is so.
+             */
+            closed: string | null;
             /** Simulated */
             simulated: boolean;
             /** Labels */
@@ -2990,10 +3003,17 @@ export interface components {
             cpu: number;
             /** Free Cpu */
             free_cpu: number;
+            /**
+             * Foreign Cpu
+             * @description What other people's pods have reserved. It is not free.
+             */
+            foreign_cpu: number;
             /** Memory */
             memory: number;
             /** Free Memory */
             free_memory: number;
+            /** Foreign Memory */
+            foreign_memory: number;
             /** Numa Nodes */
             numa_nodes: components["schemas"]["NumaNodeView"][];
             /** Gpus */

@@ -110,8 +110,11 @@ function heldParts(gpu: Gpu, user?: string, telemetry?: Telemetry): Part[] {
 }
 
 function foreignPart(use: Foreign, place: number): Part {
-  const amount =
-    use.kind === 'session' ? `${use.share} in another Aliquot` : formatSize(use.memory);
+  const amounts: Partial<Record<Foreign['kind'], string>> = {
+    session: `${use.share} in another Aliquot`,
+    pod: 'the whole GPU'
+  };
+  const amount = amounts[use.kind] ?? formatSize(use.memory);
   return {
     key: `foreign-${place}`,
     share: use.share,

@@ -50,6 +50,7 @@ function NodeRow(props: Props & { node: Node; gangs: Session[]; user?: string })
         </span>
         {node.simulated && <span className="aq-Tag">simulated</span>}
         {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
+        {node.closed && <span className="aq-Tag aq-mod-drained">closed</span>}
         {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
         <span className="aq-Node-models">{modelsOf(node)}</span>
       </div>
@@ -58,6 +59,7 @@ function NodeRow(props: Props & { node: Node; gangs: Session[]; user?: string })
           It takes no new sessions{node.drain_reason ? `: ${node.drain_reason}` : '.'}
         </p>
       )}
+      {node.closed && <p className="aq-Gpu-note">It takes no new sessions. {node.closed}</p>}
       {node.unreachable && <Notice kind="warning" text={node.unreachable} />}
       {node.gpus.map(gpu => (
         <GpuBar
@@ -72,6 +74,11 @@ function NodeRow(props: Props & { node: Node; gangs: Session[]; user?: string })
       <div className="aq-Node-free">
         Free: {node.free_cpu} of {node.cpu} CPUs, {formatSize(node.free_memory)}
       </div>
+      {(node.foreign_cpu > 0 || node.foreign_memory > 0) && (
+        <div className="aq-Node-free">
+          Other people’s pods: {node.foreign_cpu} CPUs, {formatSize(node.foreign_memory)}
+        </div>
+      )}
       {node.notes.map(note => (
         <Notice key={note} kind="info" text={note} />
       ))}
@@ -102,14 +109,15 @@ function labelsOf(node: Node): string[] {
 /** What the filter finds a node by. */
 function wordsOf(node: Node): unknown[] {
   return [
-    [node.name, node.pool, node.drained && 'drained', node.unreachable && 'unreachable'],
+    [node.name, node.pool, node.cluster],
+    [node.drained && 'drained', node.closed && 'closed', node.unreachable && 'unreachable'],
     labelsOf(node),
     node.gpus.map(gpu => [gpu.model, gpu.holders.map(holder => [holder.name, holder.owner])])
   ];
 }
 
 function totalOf(nodes: readonly Node[]): string {
-  const isOpen = (node: Node) => !node.drained && !node.unreachable;
+  const isOpen = (node: Node) => !node.drained && !node.closed && !node.unreachable;
   const usable = nodes.filter(isOpen).flatMap(node => node.gpus.filter(gpu => !gpu.out_of_service));
   const free = usable.reduce((sum, gpu) => sum + Math.round(gpu.free * 1000), 0) / 1000;
   const all = nodes.reduce((sum, node) => sum + node.gpus.length, 0);
@@ -117,7 +125,8 @@ function totalOf(nodes: readonly Node[]): string {
   return [
     `${nodes.length} nodes`,
     all > 0 && `${free} of ${all} GPUs free`,
-    closed > 0 && `${closed} drained or unreachable`
+    closed > 0 &&
+      `${closed} drained${nodes.some(node => node.closed) ? ', closed' : ''} or unreachable`
   ]
     .filter(Boolean)
     .join(' · ');

@@ -29,6 +29,7 @@ export function NodeCard(props: Props): JSX.Element {
   const { board, info, node, tenants, telemetry } = props;
   const models = new Set(node.gpus.map(gpu => gpu.model));
   const labels = Object.entries(node.labels).map(pair => pair.join('='));
+  const cluster = node.cluster ? [`cluster ${node.cluster}`] : [];
   const bars = (gpus: Gpu[]) =>
     gpus.map(gpu => <GpuBar key={gpu.uuid} gpu={gpu} user={info.user} telemetry={telemetry} />);
   const action = (label: string, command: string) => (
@@ -43,6 +44,7 @@ export function NodeCard(props: Props): JSX.Element {
         <h2>{node.name}</h2>
         {node.simulated && <span className="aq-Tag">simulated</span>}
         {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
+        {node.closed && <span className="aq-Tag aq-mod-drained">closed</span>}
         {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
         {info.admin && (
           <span className="aq-Card-actions">
@@ -52,7 +54,9 @@ export function NodeCard(props: Props): JSX.Element {
         )}
       </div>
       <p className="aq-Dashboard-note">
-        {[...models, `pool ${node.pool}`, `${node.engine} engine`, ...labels].join(' · ')}
+        {[...models, `pool ${node.pool}`, `${node.engine} engine`, ...cluster, ...labels].join(
+          ' · '
+        )}
       </p>
       {node.drained && (
         <Notice
@@ -60,6 +64,7 @@ export function NodeCard(props: Props): JSX.Element {
           text={`It takes no new sessions${node.drain_reason ? `: ${node.drain_reason}` : '.'}`}
         />
       )}
+      {node.closed && <Notice kind="warning" text={`It takes no new sessions. ${node.closed}`} />}
       {node.unreachable && <Notice kind="warning" text={node.unreachable} />}
       <div className="aq-Domains">
         {node.numa_nodes.map(({ id, cpus, memory }) => (
@@ -74,6 +79,7 @@ export function NodeCard(props: Props): JSX.Element {
               <Reserved
                 title="CPUs"
                 whole={cpus.length}
+                foreign={(node.foreign_cpu * cpus.length) / node.cpu}
                 format={formatNumber}
                 tenants={tenants}
                 amount={({ member }) => cpusAmong(member, cpus)}
@@ -92,6 +98,7 @@ export function NodeCard(props: Props): JSX.Element {
       <Reserved
         title="Memory"
         whole={node.memory}
+        foreign={node.foreign_memory}
         format={formatBytes}
         tenants={tenants}
         amount={({ member }) => member.memory}
@@ -111,11 +118,13 @@ function cpusAmong(member: Tenant['member'], cpus: number[]): number {
 function Reserved(props: {
   title: string;
   whole: number;
+  /** What other people's pods have. */
+  foreign: number;
   format: (amount: number) => string;
   tenants: readonly Tenant[];
   amount: (tenant: Tenant) => number;
 }): JSX.Element {
-  const { title, whole, format } = props;
+  const { title, whole, foreign, format } = props;
   const parts = props.tenants
     .map(tenant => ({ ...tenant, amount: props.amount(tenant) }))
     .filter(part => part.amount > 0);
@@ -130,8 +139,18 @@ function Reserved(props: {
             title={`${session.owner}'s ${session.name} has reserved ${format(amount)}`}
           />
         ))}
+        {foreign > 0 && (
+          <span
+            className="aq-mod-foreign"
+            style={{ width: `${(100 * foreign) / whole}%` }}
+            title={`Other people’s pods have reserved ${format(foreign)}`}
+          />
+        )}
       </span>
-      <span>{format(whole - sum(parts, part => part.amount))} free</span>
+      <span>
+        {format(Math.max(0, whole - foreign - sum(parts, part => part.amount)))} free
+        {foreign > 0 && `, ${format(foreign)} in others’ pods`}
+      </span>
     </div>
   );
 }

@@ -61,7 +61,9 @@ function wordsFor(node: Node, tenants: readonly Tenant[]): string[] {
   return [
     node.name,
     node.pool,
+    node.cluster ?? '',
     node.drained ? 'drained' : '',
+    node.closed ? 'closed' : '',
     node.unreachable ? 'unreachable' : '',
     ...Object.entries(node.labels).map(pair => pair.join('=')),
     ...node.gpus.map(gpu => gpu.model),

@@ -14,6 +14,7 @@ export function Summary({ cluster }: { cluster: ClusterState }): JSX.Element {
   const nodeFacts = Object.entries({
     simulated: nodes.filter(node => node.simulated).length,
     drained: nodes.filter(node => node.drained).length,
+    closed: nodes.filter(node => node.closed).length,
     unreachable: nodes.filter(node => node.unreachable).length
   }).flatMap(([word, count]) => (count ? `${count} ${word}` : []));
 

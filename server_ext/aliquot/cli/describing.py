@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from aliquot.client.wording import clock, place_of, run_of
-from aliquot.model.node_views import NodeView
+from aliquot.model.node_views import ForeignView, NodeView
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.series_views import AmountsView, SessionSeries
 from aliquot.model.topology import DeviceKind, Gpu, Topology, format_cpu_list
@@ -138,7 +138,8 @@ def _member_details(member: MemberView) -> Iterator[Row]:
 
 def node_rows(node: NodeView) -> Iterator[Row]:
     name = node.name + " (simulated)" * node.simulated
-    yield name, node.pool, "CPUs", f"{node.free_cpu:g}", f"{node.cpu:g}", None
+    pods = f"other people's pods ({node.foreign_cpu:g})" if node.foreign_cpu else None
+    yield name, node.pool, "CPUs", f"{node.free_cpu:g}", f"{node.cpu:g}", pods
     if node.drained:
         yield (
             "",
@@ -146,22 +147,29 @@ def node_rows(node: NodeView) -> Iterator[Row]:
             "drained" + (f": {node.drain_reason}" if node.drain_reason else ""),
             *[None] * 3,
         )
+    if node.closed:
+        yield "", "", "closed", None, None, node.closed
     if node.unreachable:
         yield "", "", "unreachable", None, None, node.unreachable
     if node.labels:
         yield "", "", ", ".join(map("=".join, node.labels.items())), *[None] * 3
-    yield "", "", "memory", format_size(node.free_memory), format_size(node.memory), None
+    size = format_size(node.foreign_memory)
+    pods = f"other people's pods ({size})" if node.foreign_memory else None
+    yield "", "", "memory", format_size(node.free_memory), format_size(node.memory), pods
     for gpu in node.gpus:
         size = f", {format_size(gpu.memory)}" if gpu.memory else ""
         holders = [f"out of service: {gpu.out_of_service}"] if gpu.out_of_service else []
         holders += [f"{holder.name} ({holder.share:g})" for holder in gpu.holders]
-        holders += [
-            f"{use.summary} ({use.share:g}, another Aliquot)"
-            if use.kind == "session"
-            else f"{use.summary} with {format_size(use.memory)}"
-            for use in gpu.foreign
-        ]
+        holders += map(_foreign, gpu.foreign)
         yield "", "", f"GPU {gpu.index}: {gpu.model}{size}", f"{gpu.free:g}", 1, ", ".join(holders)
+
+
+def _foreign(use: ForeignView) -> str:
+    if use.kind == "session":
+        return f"{use.summary} ({use.share:g}, another Aliquot)"
+    if use.kind == "pod":
+        return f"{use.summary} ({use.share:g})"
+    return f"{use.summary} with {format_size(use.memory)}"
 
 
 def machine_rows(topology: Topology) -> Iterator[Row]:

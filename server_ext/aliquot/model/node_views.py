@@ -64,11 +64,12 @@ class HolderView(View):
 
 
 class ForeignView(View):
-    """What a program outside Aliquot, or a session of another Aliquot, holds of a device."""
+    """What a program or a pod outside Aliquot, or another Aliquot's session, holds of a device."""
 
     user: str | None
+    """Or the pod's namespace."""
     command: str | None
-    """Or the session's name."""
+    """Or the name of the session or the pod."""
     pid: int | None
     kind: ForeignKind
     memory: int
@@ -90,11 +91,15 @@ class NodeView(View):
     name: str
     pool: str
     engine: str
+    cluster: str | None
+    """The Kubernetes cluster that it belongs to. A gang stays within one, or outside all."""
     runs_images: bool
     shared: list[str]
     """Folders that its containers have, and so need no copy of."""
     unreachable: str | None
     """Why, if it is. It then gets no new sessions."""
+    closed: str | None
+    """Why its cluster gives it no new sessions, if that is so."""
     simulated: bool
     labels: dict[str, str]
     drained: bool
@@ -102,8 +107,11 @@ class NodeView(View):
     drain_reason: str | None
     cpu: float
     free_cpu: float
+    foreign_cpu: float
+    """What other people's pods have reserved. It is not free."""
     memory: int
     free_memory: int
+    foreign_memory: int
     numa_nodes: list[NumaNodeView]
     gpus: list[NodeGpuView]
     links: list[LinkView]
