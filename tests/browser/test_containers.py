@@ -19,7 +19,7 @@ def page(site, lab, dockers, open_lab):
     eventually(lambda: not dockers[0].leftovers() + dockers[1].leftovers())
 
 
-def test_a_notebook_runs_on_another_host_with_its_files(site, page, dockers):
+def test_a_notebook_runs_on_another_host_with_its_files(site, page):
     (site.work / "beside.py").write_text("WORD = 'first'")
     expect(page.verdict).to_contain_text("needs an image")
     page.sidebar.get_by_label("Image").fill(IMAGE)

@@ -38,7 +38,7 @@ class Kubernetes:
         self._variables = {"PATH": f"{PROGRAMS}:{PATH}", "HOME": str(lab.folder)}
         self.server = f"https://{lab.reach(self.hosts[0].address, 6443)}"
         self._start()
-        self("apply", "-f", MANIFESTS / "rights.yaml")
+        self("apply", "-n", "", "-f", MANIFESTS / "rights.yaml")
         self.allow("privileged")
         token = self("create", "token", "aliquot", "-n", "aliquot", "--duration=24h")
         self.kubeconfig = self._write_kubeconfig("kubeconfig", self.server, {"token": token})

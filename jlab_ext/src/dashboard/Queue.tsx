@@ -21,7 +21,7 @@ const REASONS: Record<string, string> = {
   'insufficient-memory': 'Not enough memory is free.',
   'queued-behind': 'Room is being kept for a session ahead of it.',
   unschedulable: 'No node can run it at present.',
-  'node-drained': 'A node that it needs is drained.',
+  'node-drained': 'A node that it needs is drained or closed.',
   'node-unreachable': 'A node that it needs cannot be reached.',
   'gpu-out-of-service': 'A GPU that it needs is out of service.',
   dependency: 'It waits for another session to end.',

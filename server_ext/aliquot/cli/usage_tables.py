@@ -11,7 +11,7 @@ from aliquot.model.views import MemberView, SessionView
 
 T = TypeVar("T")
 
-_ORIGINS = {"session": "another Aliquot", "excess": "beyond its share"}
+_ORIGINS = {"session": "another Aliquot", "excess": "beyond its share", "pod": "a pod"}
 _GPU_HEADER = ("NODE", "GPU", "MEMORY", "BUSY", "POWER", "TEMP", "FREE", "MODEL")
 _MEMBER_HEADER = (
     "NODE",
@@ -107,9 +107,8 @@ def _member_rows(session: SessionView, member: MemberView, usage: UsageView) -> 
 def _foreign_rows(node: NodeView) -> Iterator[Row]:
     for gpu in node.gpus:
         for use in gpu.foreign:
-            memory = (
-                _part_of(None, use.memory) if use.kind == "session" else format_size(use.memory)
-            )
+            is_measured = use.kind not in ("session", "pod")
+            memory = format_size(use.memory) if is_measured else _part_of(None, use.memory)
             origin = f"process {use.pid}" if use.pid else _ORIGINS.get(use.kind)
             name = (use.command or use.summary) + (f" ({origin})" if origin else "")
             yield node.name, gpu.index, f"{use.share:g}", memory, *["-"] * 5, use.user or "-", name

@@ -165,6 +165,7 @@ class Inventory:
             kept_cpu=self.config.pools[entry.pool].cpu_kept_per_gpu * len(entry.topology.gpus),
             runs_programs=entry.engine_for(in_image=False) is not None,
             runs_images=entry.engine_for(in_image=True) is not None,
+            network=entry.cluster or "",
         )
 
     def idle(self, pool: str) -> Cluster:

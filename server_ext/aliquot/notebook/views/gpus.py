@@ -58,7 +58,8 @@ class Gpus:
 def _why_unusable(node: NodeView, gpu: NodeGpuView) -> str | None:
     if gpu.out_of_service:
         return f"out of service: {gpu.out_of_service}"
-    return "unreachable" if node.unreachable else "drained" if node.drained else None
+    states = {"unreachable": node.unreachable, "drained": node.drained, "closed": node.closed}
+    return next((word for word, holds in states.items() if holds), None)
 
 
 def _row(node: NodeView, gpu: NodeGpuView) -> list[str]:

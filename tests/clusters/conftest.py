@@ -1,8 +1,7 @@
 import pytest
 
+from tests.support.clusters import attached, tidy
 from tests.support.site import Site
-from tests.support.waiting import eventually
-from tests.testbeds.docker import SMALL_IMAGE
 from tests.testbeds.hosts import Lab
 from tests.testbeds.kubernetes import Kubernetes
 from tests.testbeds.stores import volume
@@ -12,26 +11,6 @@ from tests.testbeds.stores import volume
 def kubectl(built_driver):
     with Lab() as lab:
         yield Kubernetes(lab, built_driver)
-
-
-def attached(site, kubectl, keys="", controller="", more=""):
-    """Starts its controller, and waits for the nodes."""
-    settings = (
-        f'[controller]\nstop_grace = 1\n{controller}\n[pools.default]\nimage = "{SMALL_IMAGE}"'
-    )
-    site.configure(f"{settings}\n{kubectl.table(keys)}\n{more}")
-    site.user = site.start_controller()
-    eventually(lambda: not any(node.unreachable for node in site.user.nodes()), 120)
-    return site
-
-
-def tidy(site, kubectl):
-    for session in site.user.sessions():
-        session.stop()
-    log = (site.state() / "controller.log").read_text()
-    print(log[-6000:])
-    assert "Traceback" not in log
-    eventually(lambda: not kubectl.leftovers())
 
 
 @pytest.fixture(scope="package")
@@ -49,3 +28,17 @@ def pods(_shared, kubectl, tmp_path, monkeypatch):
     monkeypatch.chdir(_shared.work)
     yield _shared
     tidy(_shared, kubectl)
+
+
+@pytest.fixture
+def strangers_pod(kubectl):
+    """Starts one in another namespace."""
+
+    def start(name, on, requests):
+        container = {"name": "c", "image": "busybox:1.37", "resources": {"limits": requests}}
+        spec = {"nodeName": on, "containers": [container], "terminationGracePeriodSeconds": 1}
+        kubectl.apply("v1", "Pod", name, "default", spec=spec)
+        kubectl.until("wait", "-n", "default", "--for=condition=Ready", f"pod/{name}")
+
+    yield start
+    kubectl("delete", "pods", "--all", "-n", "default")
