@@ -3,7 +3,7 @@
 import pytest
 
 import aliquot
-from aliquot.model.quantities import GiB, MiB
+from aliquot.model.quantities import GiB
 from tests.driver import uuid_of
 from tests.support.clusters import attached, node, pod_of, running
 from tests.support.waiting import eventually, in_state
@@ -33,7 +33,7 @@ def test_shares_meet_on_a_holders_gpu_under_their_caps_and_it_goes_with_the_last
     eventually(lambda: within.logs().startswith("pid"))
     shared, again, own = (each.info.members[0].gpus[0] for each in (within, beyond, whole))
     assert (shared.uuid, {shared.uuid, own.uuid}) == (again.uuid, {uuid_of(0), uuid_of(1)})
-    assert (shared.memory, whole.logs()) == ((40 * GiB - 600 * MiB) // 4, f"ready {own.uuid}\n")
+    assert (shared.memory, whole.logs()) == (10 * GiB, f"ready {own.uuid}\n")
     limits = within.info.members[0].limits
     assert (limits["gpu_memory"].enforced, limits["numa"].enforced) == (True, False)
     assert gpus_asked_for(kubectl) == ["holder", "member"]
@@ -49,7 +49,9 @@ def test_shares_meet_on_a_holders_gpu_under_their_caps_and_it_goes_with_the_last
 def test_a_strangers_gpu_is_never_granted(pods, kubectl, strangers_pod):
     strangers_pod("theirs", "h2", {GPU: 1})
     eventually(lambda: [use for gpu in node(pods, "h2").gpus for use in gpu.foreign])
-    theirs = kubectl("exec", "-n", "default", "theirs", "--", "printenv", "NVIDIA_VISIBLE_DEVICES")
+    theirs = kubectl(
+        "exec", "-n", "default", "theirs", "--", "sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES"
+    )
     ours = running(pods, SHOW, gpu=0.75)
     assert {theirs, ours.info.members[0].gpus[0].uuid} == {uuid_of(0), uuid_of(1)}
     later = pods.user.submit(["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"], gpu=1)

@@ -51,8 +51,11 @@ def _problem(found: Any) -> str | None:
     for container in spec.get("containers", ()):
         if container.get("name") != names.Role.MEMBER and "image" not in container:
             return f"call the container `member`, or give {container.get('name')!r} an image."
-        for asked in (container.get("resources") or {}).values():
-            for name in {"cpu", "memory", names.GPU} & set(asked or ()):
+        resources = container.get("resources") or {}
+        for asked in resources.values() if isinstance(resources, dict) else [None]:
+            if not isinstance(asked, dict | list):
+                return "a container's `resources` must be like {limits: {rdma/hca: 1}}."
+            for name in (each for each in ("cpu", "memory", names.GPU) if each in asked):
                 return f"leave out the resource {name}, which only a session's grant can have."
     return None
 
