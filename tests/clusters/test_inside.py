@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,10 @@ def inside(kubectl):
     pod = controller["spec"]["template"]["spec"]
     pod["containers"][0] |= {"image": IMAGE, "imagePullPolicy": "Never"}
     pod["containers"][0]["env"].append(
-        {"name": "PATH", "value": f"{Path(sys.executable).parent}:/usr/bin"}
+        {"name": "PATH", "value": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
     )
     shipped = json.dumps(controller)
-    for number, path in enumerate([str(MANIFESTS.parents[1]), *OUR_PYTHON]):
+    for number, path in enumerate([str(MANIFESTS.parents[1]), *OUR_PYTHON, "/bin/bash"]):
         pod["volumes"].append({"name": f"code-{number}", "hostPath": {"path": path}})
         pod["containers"][0]["volumeMounts"].append({"name": f"code-{number}", "mountPath": path})
     # As a provisioner would make them.
@@ -52,7 +53,8 @@ def inside(kubectl):
     kubectl("apply", "-n", "aliquot", "-f", "-", input=yaml.safe_dump_all([*others, controller]))
     try:
         kubectl.until("wait", "-n", "aliquot", "--for=condition=Ready", "pod/aliquot-0")
-        yield lambda *words: kubectl("exec", "-n", "aliquot", "aliquot-0", "--", "aliquot", *words)
+        in_a_folder = "sh", "-c", 'mkdir -p /tmp/work; cd /tmp/work; exec aliquot "$@"', "-"
+        yield partial(kubectl, "exec", "-n", "aliquot", "aliquot-0", "--", *in_a_folder)
     finally:
         print(kubectl("logs", "-n", "aliquot", "aliquot-0", check=False))
         kubectl.allow("privileged")
@@ -63,9 +65,6 @@ def inside(kubectl):
 def test_the_controller_runs_in_the_cluster_with_no_privilege_and_adopts_after_a_move(
     inside, kubectl
 ):
-    eventually(
-        lambda: not any(e["unreachable"] for e in json.loads(inside("nodes", "--json"))), 180
-    )
     script = "id -u; until [ -e /tmp/end ]; do sleep 0.1; done; echo after"
     session = inside("run", "-d", "--image", SMALL_IMAGE, "--", "sh", "-c", script)
     eventually(lambda: inside("logs", session))

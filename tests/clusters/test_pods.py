@@ -89,5 +89,5 @@ def test_a_template_a_claim_and_another_users_account(site, kubectl):
 def test_a_member_cannot_swap_a_link_in_for_what_its_next_pod_mounts(pods, kubectl):
     script = "mv /aliquot/tmp /aliquot/old; ln -s / /aliquot/tmp; echo ready; sleep 999"
     session = running(pods, script, kind="interactive")
-    pods.api("POST", f"sessions/{session.id}/restart", {"run": 2})
+    pods.api("POST", f"sessions/{session.id}/restart", {"run": 1})
     assert "replaced /aliquot/tmp with a link" in session.wait().message

@@ -139,7 +139,10 @@ def _accelerators() -> str:
 
 
 def _libraries(binaries: list[Path]) -> dict[str, Path]:
-    listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
+    try:
+        listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
+    except FileNotFoundError:
+        raise EngineError("Containers need `ldd` and `bash` where the controller runs.") from None
     found = {
         f"lib/{name}": Path(path)
         for name, path in re.findall(r"\t([^/\s]+) => (/.*) \(0x", listing)
