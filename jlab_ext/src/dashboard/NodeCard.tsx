@@ -29,7 +29,6 @@ export function NodeCard(props: Props): JSX.Element {
   const { board, info, node, tenants, telemetry } = props;
   const models = new Set(node.gpus.map(gpu => gpu.model));
   const labels = Object.entries(node.labels).map(pair => pair.join('='));
-  const cluster = node.cluster ? [`cluster ${node.cluster}`] : [];
   const bars = (gpus: Gpu[]) =>
     gpus.map(gpu => <GpuBar key={gpu.uuid} gpu={gpu} user={info.user} telemetry={telemetry} />);
   const action = (label: string, command: string) => (
@@ -49,14 +48,12 @@ export function NodeCard(props: Props): JSX.Element {
         {info.admin && (
           <span className="aq-Card-actions">
             {node.drained ? action('Resume', CommandIds.resume) : action('Drain', CommandIds.drain)}
-            {node.runs_images && action('Remove', DashboardIds.removeNode)}
+            {node.runs_images && !node.cluster && action('Remove', DashboardIds.removeNode)}
           </span>
         )}
       </div>
       <p className="aq-Dashboard-note">
-        {[...models, `pool ${node.pool}`, `${node.engine} engine`, ...cluster, ...labels].join(
-          ' · '
-        )}
+        {[...models, `pool ${node.pool}`, `${node.engine} engine`, ...labels].join(' · ')}
       </p>
       {node.drained && (
         <Notice
@@ -147,9 +144,8 @@ function Reserved(props: {
           />
         )}
       </span>
-      <span>
+      <span title={foreign ? `Other people’s pods hold ${format(foreign)}.` : undefined}>
         {format(Math.max(0, whole - foreign - sum(parts, part => part.amount)))} free
-        {foreign > 0 && `, ${format(foreign)} in others’ pods`}
       </span>
     </div>
   );

@@ -25,7 +25,6 @@ _UNITS |= {f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGT
 _QUANTITY = re.compile(r"(.*?)([KMGTPE]i|[numkMGTPE])?")
 _GPU_TAINT = {"key": names.GPU, "operator": "Exists"}
 """It keeps other work off nodes such as those that Aliquot is given."""
-_NOTE = "Kubernetes counts its GPUs and cores. The kubelet chooses which ones a member gets."
 
 
 class Amounts(NamedTuple):
@@ -173,7 +172,7 @@ def topology_of(name: str, machine: Machine, tenants: Collection[Tenant], shares
         Gpu(f"{name}/gpu-{n}", n, machine.gpu_model, machine.gpu_memory, None, divisible=shares)
         for n in range(room.gpus)
     )
-    return Topology((NumaNode(0, cores, room.memory),), tuple(gpus), notes=(_NOTE,))
+    return Topology((NumaNode(0, cores, room.memory),), tuple(gpus))
 
 
 def conditions_of(

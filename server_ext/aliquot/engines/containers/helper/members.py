@@ -230,7 +230,7 @@ class ContainerMembers(Supervised):
         if grant.memory:
             confined.limits["numa"] = True, "the container's cpuset"
         if grant.shares and grant.shares[0].gpu.accelerator != "amd":
-            confined.limits["gpu"] = True, "the container has only these devices"
+            confined.limits["gpu"] = True, "the container, which has only these devices"
         return confined
 
     def _job(self, spec: MemberSpec) -> dict[str, Any]:
