@@ -1,11 +1,15 @@
 """The Kubernetes engine's parts that need no cluster."""
 
 import asyncio
+import ssl
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from aliquot.engines.kubernetes import capacity, names, verdicts
-from aliquot.engines.kubernetes.api import Refused
+from aliquot.engines.kubernetes.api import Api, Refused
+from aliquot.engines.kubernetes.credentials import Credentials
 from aliquot.engines.kubernetes.informer import Informer
 from aliquot.engines.kubernetes.template import merged, read_template
 from aliquot.engines.protocol import Cause, Disconnected, Ending
@@ -144,7 +148,7 @@ async def test_a_watch_resumes_after_a_break_and_lists_again_after_an_expiry():
     def item(uid, version):
         return {"metadata": {"uid": uid, "resourceVersion": version}}
 
-    class Api:
+    class Server:
         lists = iter([([item("a", "1")], "1"), ([], "2"), ([item("c", "9")], "9")])
 
         async def request(self, _method, _path):
@@ -162,10 +166,38 @@ async def test_a_watch_resumes_after_a_break_and_lists_again_after_an_expiry():
 
     versions, changes = asyncio.Queue(), []
     informer = Informer(
-        Api(), "pods", lambda e: e["metadata"]["uid"], lambda *pair: changes.append(pair)
+        Server(), "pods", lambda e: e["metadata"]["uid"], lambda *pair: changes.append(pair)
     )
     task = asyncio.create_task(informer.run(lambda: None))
     assert [await versions.get() for _ in range(3)] == ["1", "2", "9"]
     task.cancel()
     assert changes[:2] == [(None, "a"), (None, "b")]
     assert (set(changes[2:]), informer.problem) == ({("a", None), ("b", None), (None, "c")}, None)
+
+
+@pytest.fixture
+async def refusing(monkeypatch):
+    """An API server that gives its `answer` to everything."""
+
+    def log_in():
+        server.logins += 1
+        tls, settings = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), SimpleNamespace(auth_settings=dict)
+        return Credentials("https://lab.invalid", "ml", tls, None, None, settings)
+
+    async def send(_client, _request, **_options):
+        status, text = server.answer
+        return httpx.Response(status, json={"message": text})
+
+    monkeypatch.setattr(httpx.AsyncClient, "send", send)
+    server = SimpleNamespace(api=Api("lab", log_in), logins=0)
+    yield server
+    await server.api.close()
+
+
+@pytest.mark.anyio
+async def test_a_race_for_a_quota_is_not_taken_for_an_object_that_exists(refusing):
+    refusing.answer = 409, 'secrets "s" already exists'
+    assert await refusing.api.create("secrets", {}) is None
+    refusing.answer = 409, 'Operation cannot be fulfilled on resourcequotas "q"'
+    with pytest.raises(Disconnected):
+        await refusing.api.create("secrets", {})

@@ -180,4 +180,5 @@ class Api:
         # A server that has just started forbids everything, until it has read its roles.
         lacks_right = status == 403 and " cannot " in text and "resource" in text
         is_passing = status in (401, 429) or (status >= 500 and "webhook" not in text)
+        is_passing |= status == 409 and "already exists" not in text  # A race for a quota's count.
         return Disconnected(refusal.message) if is_passing or lacks_right else refusal
