@@ -201,3 +201,12 @@ async def test_a_race_for_a_quota_is_not_taken_for_an_object_that_exists(refusin
     refusing.answer = 409, 'Operation cannot be fulfilled on resourcequotas "q"'
     with pytest.raises(Disconnected):
         await refusing.api.create("secrets", {})
+
+
+@pytest.mark.anyio
+async def test_a_login_program_that_gave_no_token_is_run_again(refusing):
+    refusing.answer = 403, 'User "system:anonymous" cannot get resource "pods"'
+    for _ in range(2):
+        with pytest.raises(Disconnected):
+            await refusing.api.get("pods", "p")
+    assert refusing.logins == 2

@@ -175,7 +175,8 @@ class Api:
         with suppress(ValueError, KeyError, TypeError):
             text = json.loads(content)["message"]
         refusal = Refused(self.cluster, status, text)
-        if status == 401:  # The kubeconfig may have been renewed.
+        # The kubeconfig may have been renewed, or a login program that failed may work now.
+        if status == 401 or (status == 403 and '"system:anonymous"' in text):
             self._credentials = None
         # A server that has just started forbids everything, until it has read its roles.
         lacks_right = status == 403 and " cannot " in text and "resource" in text
