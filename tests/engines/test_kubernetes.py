@@ -210,3 +210,13 @@ async def test_a_login_program_that_gave_no_token_is_run_again(refusing):
         with pytest.raises(Disconnected):
             await refusing.api.get("pods", "p")
     assert refusing.logins == 2
+
+
+@pytest.mark.anyio
+async def test_a_right_that_stays_denied_is_a_refusal(refusing, monkeypatch):
+    refusing.answer = 403, 'User "aliquot" cannot create resource "secrets"'
+    with pytest.raises(Disconnected):
+        await refusing.api.create("secrets", {})
+    monkeypatch.setattr("aliquot.engines.kubernetes.api._READING_ROLES", 0)
+    with pytest.raises(Refused, match="secrets"):
+        await refusing.api.create("secrets", {})

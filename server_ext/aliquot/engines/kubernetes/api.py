@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
@@ -25,6 +26,8 @@ _WATCH_SECONDS = 240
 _GROUPS = {"networkpolicies": "apis/networking.k8s.io/v1"}
 _EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")
 _BEAT = 20
+_RIGHT = re.compile(r'cannot \w+ resource "[^"]+"')
+_READING_ROLES = 20
 
 
 class Refused(EngineError):
@@ -42,6 +45,8 @@ class Api:
         self._headers: dict[str, str] = {}
         self._renewed_at = -float("inf")
         self._lock = asyncio.Lock()
+        self._denied: dict[str, tuple[float, float]] = {}
+        """When a right was first and last denied."""
 
     async def close(self) -> None:
         while self._clients:
@@ -178,8 +183,17 @@ class Api:
         # The kubeconfig may have been renewed, or a login program that failed may work now.
         if status == 401 or (status == 403 and '"system:anonymous"' in text):
             self._credentials = None
-        # A server that has just started forbids everything, until it has read its roles.
-        lacks_right = status == 403 and " cannot " in text and "resource" in text
-        is_passing = status in (401, 429) or (status >= 500 and "webhook" not in text)
+            return Disconnected(refusal.message)
+        is_passing = status == 429 or (status >= 500 and "webhook" not in text)
         is_passing |= status == 409 and "already exists" not in text  # A race for a quota's count.
-        return Disconnected(refusal.message) if is_passing or lacks_right else refusal
+        if status == 403 and (right := _RIGHT.search(text)):
+            is_passing = self._is_newly_denied(right[0])
+        return Disconnected(refusal.message) if is_passing else refusal
+
+    def _is_newly_denied(self, right: str) -> bool:
+        """A server that has just started forbids everything, until it has read its roles."""
+        now = time.monotonic()
+        first, last = self._denied.get(right, (now, now))
+        first = first if now - last < _PATIENCE else now
+        self._denied[right] = first, now
+        return now - first < _READING_ROLES
