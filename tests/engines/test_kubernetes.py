@@ -1,18 +1,20 @@
 """The Kubernetes engine's parts that need no cluster."""
 
 import asyncio
+import json
 import ssl
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from aliquot.engines.kubernetes import capacity, names, verdicts
+from aliquot.engines.kubernetes import capacity, credentials, names, verdicts
 from aliquot.engines.kubernetes.api import Api, Refused
 from aliquot.engines.kubernetes.credentials import Credentials
 from aliquot.engines.kubernetes.informer import Informer
 from aliquot.engines.kubernetes.template import merged, read_template
 from aliquot.engines.protocol import Cause, Disconnected, Ending
+from aliquot.model.config import ClusterConfig
 from aliquot.model.errors import InvalidInput
 from aliquot.model.quantities import GiB, MiB
 
@@ -220,3 +222,18 @@ async def test_a_right_that_stays_denied_is_a_refusal(refusing, monkeypatch):
     monkeypatch.setattr("aliquot.engines.kubernetes.api._READING_ROLES", 0)
     with pytest.raises(Refused, match="secrets"):
         await refusing.api.create("secrets", {})
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "used"), [("localhost", "http://proxy.invalid"), ("lab.invalid", None)]
+)
+def test_only_the_hosts_of_no_proxy_are_reached_directly(tmp_path, monkeypatch, no_proxy, used):
+    cluster = {"server": "https://lab.invalid", "proxy-url": "http://proxy.invalid"}
+    kubeconfig = {
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab"}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+    }
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert credentials.load(ClusterConfig(kubeconfig="config"), tmp_path).proxy == used

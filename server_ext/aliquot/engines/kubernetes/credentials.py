@@ -52,7 +52,8 @@ def load(config: ClusterConfig, config_folder: Path) -> Credentials:
         # A parser's own message quotes the line, which may hold a key.
         cause = getattr(error, "problem", None) or str(error).rstrip(".")
         raise EngineError(f"Cannot read {file or 'the service account'}: {cause}.") from None
-    proxy = settings.proxy if not settings.no_proxy else None
+    is_direct = kubernetes.client.rest.should_bypass_proxies(settings.host, settings.no_proxy or "")
+    proxy = None if is_direct else settings.proxy
     server, namespace = settings.host.rstrip("/"), config.namespace or namespace
     return Credentials(server, namespace, tls, settings.tls_server_name, proxy, settings)
 
