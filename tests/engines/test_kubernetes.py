@@ -237,3 +237,11 @@ def test_only_the_hosts_of_no_proxy_are_reached_directly(tmp_path, monkeypatch, 
     (tmp_path / "config").write_text(json.dumps(kubeconfig))
     monkeypatch.setenv("no_proxy", no_proxy)
     assert credentials.load(ClusterConfig(kubeconfig="config"), tmp_path).proxy == used
+
+
+def test_a_container_that_a_webhook_puts_first_is_not_taken_for_the_member():
+    found = pod({"terminated": {"reason": "OOMKilled", "exitCode": 137}})
+    found["metadata"]["labels"] = {names.ROLE: "member"}
+    found["spec"]["containers"].insert(0, {"name": "proxy"})
+    assert verdicts.has_ended(found)
+    assert verdicts.ending_of(found, Ending(Cause.LOST)).cause is Cause.OOM

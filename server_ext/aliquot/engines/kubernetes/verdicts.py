@@ -14,9 +14,15 @@ _NO_ROOM = "OutOf", "UnexpectedAdmissionError"
 _NO_VOLUME = "type check failed", "not found", "failed to prepare subPath", "NodeAffinity"
 
 
+def _own(pod: Json) -> Json:
+    """Aliquot's container. A service mesh may put its own before it."""
+    role = pod["metadata"].get("labels", {}).get(names.ROLE)
+    containers: list[Json] = pod["spec"]["containers"]
+    return next((each for each in containers if each["name"] == role), containers[0])
+
+
 def _state(pod: Json) -> Json:
-    """Of Aliquot's own container, which is the first."""
-    name, found = pod["spec"]["containers"][0]["name"], pod["status"].get("containerStatuses", ())
+    name, found = _own(pod)["name"], pod["status"].get("containerStatuses", ())
     return next((dict(each["state"]) for each in found if each["name"] == name), {})
 
 
@@ -95,7 +101,7 @@ def progress_of(pod: Json, events: Sequence[Json]) -> str | None:
     """The kubelet does not say how far a pull has got."""
     pulls = [each["reason"] for each in events if each["reason"] in ("Pulling", "Pulled")]
     if pulls.count("Pulling") > pulls.count("Pulled"):
-        return f"Pulling {pod['spec']['containers'][0]['image']} on {pod['spec']['nodeName']}."
+        return f"Pulling {_own(pod)['image']} on {pod['spec']['nodeName']}."
     return None
 
 
@@ -117,7 +123,7 @@ def _disruption(pod: Json) -> str | None:
 def ending_of(pod: Json, lost: Ending) -> Ending:
     """For a member that something other than Aliquot or its command has ended."""
     ended, name = _state(pod).get("terminated", {}), pod["metadata"]["name"]
-    limits = pod["spec"]["containers"][0].get("resources", {}).get("limits", {})
+    limits = _own(pod).get("resources", {}).get("limits", {})
     cause, detail = lost.cause, f"Its pod {name} was stopped."
     if disruption := _disruption(pod):
         cause, detail = Cause.EVICTED, disruption
