@@ -4,16 +4,17 @@ import asyncio
 import json
 import ssl
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
 
-from aliquot.engines.kubernetes import capacity, credentials, names, verdicts
+from aliquot.engines.kubernetes import capacity, credentials, names, pods, verdicts
 from aliquot.engines.kubernetes.api import Api, Refused
 from aliquot.engines.kubernetes.credentials import Credentials
 from aliquot.engines.kubernetes.informer import Informer
 from aliquot.engines.kubernetes.template import merged, read_template
-from aliquot.engines.protocol import Cause, Disconnected, Ending
+from aliquot.engines.protocol import Cause, Disconnected, Ending, EngineError
 from aliquot.model.config import ClusterConfig
 from aliquot.model.errors import InvalidInput
 from aliquot.model.quantities import GiB, MiB
@@ -245,3 +246,17 @@ def test_a_container_that_a_webhook_puts_first_is_not_taken_for_the_member():
     found["spec"]["containers"].insert(0, {"name": "proxy"})
     assert verdicts.has_ended(found)
     assert verdicts.ending_of(found, Ending(Cause.LOST)).cause is Cause.OOM
+
+
+@pytest.mark.anyio
+async def test_a_pod_that_its_kubelet_keeps_failing_to_start_is_given_up_in_its_words(monkeypatch):
+    waiting = pod({"waiting": {"reason": "ContainerCreating"}})
+    waiting["metadata"]["uid"] = "u"
+    warning = {"type": "Warning", "reason": "FailedMount", "message": "PVC is not bound"}
+    api = AsyncMock(**{"get.return_value": waiting, "find.return_value": [warning]})
+    monkeypatch.setattr(pods, "_LOOK_EVERY", 0.01)
+    with pytest.raises(EngineError, match="PVC is not bound") as raised:
+        await asyncio.wait_for(pods.Pods(api).ensure(waiting, patience=0), 10)
+    assert raised.value.code == "mount-failed"
+    later = {"type": "Normal", "reason": "Pulled", "lastTimestamp": "2030"}
+    assert verdicts.complaint_about(waiting, [later, warning]) is None

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from aliquot.engines.containers import runtime
 from aliquot.engines.containers.channels import Line
@@ -28,6 +28,8 @@ from aliquot.engines.protocol import Disconnected, EngineError, MemberRef
 from aliquot.model.config import ClusterNode
 
 _LOCK = "/tmp/helper.lock"
+_SAYS_WHY_AFTER = 10
+"""The node's own helper is waited for again and again, so its trouble can be shown early."""
 _INSTALLED = f"{runtime.ROOT}/installed"
 _IS_INSTALLED = f"[ ! -e {_INSTALLED} ] || echo yes"
 _INSTALL = f'head -c "$0" | tar -xzf - -C / {runtime.ROOT[1:]} && touch {_INSTALLED}'
@@ -82,7 +84,7 @@ class Helpers(Posts[PodPost]):
         self.accounts = {account for each in there if (account := each.note(names.ACCOUNT))}
         tiers = [each.folder for each in self._config.cache or () if each.folder]
         in_use = sorted({each.note(names.RUNTIME) for each in there})
-        pod = await self._ensure(manifests.helper(None, tiers, in_use))
+        pod = await self._ensure(manifests.helper(None, tiers, in_use), patience=_SAYS_WHY_AFTER)
         run = partial(execs.output_of, cluster.api, pod, Role.HELPER)
         if not await run(["sh", "-c", _IS_INSTALLED]):
             file = await archive.file()
@@ -118,7 +120,7 @@ class Helpers(Posts[PodPost]):
     async def _dismantle(self, account: str, post: PodPost) -> None:
         await self._cluster.pods.discard(post.pod)
 
-    async def _ensure(self, wanted: Json) -> str:
+    async def _ensure(self, wanted: Json, **options: Any) -> str:
         def is_the_same(found: Json) -> bool:
             digests = {
                 each["metadata"]["annotations"].get(names.DIGEST) for each in (wanted, found)
@@ -126,7 +128,7 @@ class Helpers(Posts[PodPost]):
             return len(digests) == 1
 
         try:
-            await self._cluster.pods.ensure(wanted, will_do=is_the_same)
+            await self._cluster.pods.ensure(wanted, will_do=is_the_same, **options)
         except Disconnected:
             raise
         except EngineError as error:

@@ -17,6 +17,8 @@ from aliquot.model.states import Reason
 _LOOK_EVERY = 1
 _REMOVAL_PATIENCE = 30
 _REMEMBERED = 1000
+_COMPLAINING = 120
+"""A kubelet tries for ever to mount a volume or to make a sandbox. Less than `start_timeout`."""
 
 
 class Pods:
@@ -54,6 +56,7 @@ class Pods:
         wanted: Json,
         progress: Callable[[str], None] = lambda _message: None,
         will_do: Callable[[Json], bool] = lambda _found: True,
+        patience: float = _COMPLAINING,
     ) -> Json:
         """Return it once it runs. One of that name is used, unless it has ended or will not do."""
         name = wanted["metadata"]["name"]
@@ -67,11 +70,13 @@ class Pods:
             ):
                 await self.remove(name)
                 await create(self._api, "pods", wanted)
-        return await self._until_running(name, progress)
+        return await self._until_running(name, progress, patience)
 
-    async def _until_running(self, name: str, progress: Callable[[str], None]) -> Json:
+    async def _until_running(
+        self, name: str, progress: Callable[[str], None], patience: float
+    ) -> Json:
         events: list[Json] = []
-        asked_at = time.monotonic()
+        began = asked_at = time.monotonic()
         async with aclosing(self.looks_at(name)) as looks:
             while pod := await anext(looks):
                 if verdicts.is_running(pod):
@@ -83,6 +88,10 @@ class Pods:
                     raise error
                 if message := verdicts.progress_of(pod, events):
                     progress(message)
+                elif asked_at - began > patience and (
+                    error := verdicts.complaint_about(pod, events)
+                ):
+                    raise error
         raise EngineError(verdicts.deleted(name), Reason.MEMBER_LOST)
 
     async def discard(self, name: str) -> None:

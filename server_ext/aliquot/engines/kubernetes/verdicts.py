@@ -97,6 +97,17 @@ def _failure_of(container: Json, node: str) -> EngineError | None:
     return None
 
 
+def complaint_about(pod: Json, events: Sequence[Json]) -> EngineError | None:
+    """What holds it up, if its kubelet has said so and has got no further since."""
+    in_order = sorted(events, key=lambda each: each.get("lastTimestamp") or "")
+    if not in_order or (last := in_order[-1]).get("type") != "Warning":
+        return None
+    said = _sentence(last.get("message") or last["reason"])
+    is_a_volume = last["reason"] in ("FailedMount", "FailedAttachVolume")
+    reason = Reason.MOUNT_FAILED if is_a_volume else Reason.START_FAILED
+    return EngineError(f"{pod['spec']['nodeName']} does not start its pod: {said}", reason)
+
+
 def progress_of(pod: Json, events: Sequence[Json]) -> str | None:
     """The kubelet does not say how far a pull has got."""
     pulls = [each["reason"] for each in events if each["reason"] in ("Pulling", "Pulled")]
