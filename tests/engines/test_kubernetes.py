@@ -33,9 +33,10 @@ def tenant(name, meta=None, **requests):
     )
 
 
-def machine(taints=(), tolerations=()):
+def machine(taints=(), tolerations=(), capacity_of_gpus=4):
     status = {
         "allocatable": {"cpu": "7900m", "memory": "16Gi", names.GPU: "4", "pods": "110"},
+        "capacity": {names.GPU: str(capacity_of_gpus)},
         "conditions": [{"type": "Ready", "status": "True"}],
     }
     node = {"metadata": {"name": "n", "uid": "u"}, "spec": {"taints": taints}, "status": status}
@@ -70,6 +71,14 @@ def test_daemons_shrink_a_node_and_other_pods_take_the_slots_that_are_not_ours()
         (f"n/gpu-{n}", "copycat") for n in (0, 2)
     }
     assert (found.foreign_cpu, found.foreign_memory) == (600, 2 * GiB)
+
+
+@pytest.mark.parametrize("capacity_of_gpus", [4, 5])
+def test_a_gpu_that_fails_or_goes_costs_a_free_slot_and_not_one_that_is_held(capacity_of_gpus):
+    node = machine(capacity_of_gpus=capacity_of_gpus)
+    topology = capacity.topology_of("n", node, [], shares=False)
+    found = capacity.conditions_of(node, topology, [], promised={1, 2, 3, 4})
+    assert (len(topology.gpus), list(found.faults)) == (capacity_of_gpus, ["n/gpu-0"])
 
 
 @pytest.mark.parametrize(

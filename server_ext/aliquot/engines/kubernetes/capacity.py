@@ -25,6 +25,7 @@ _UNITS |= {f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGT
 _QUANTITY = re.compile(r"(.*?)([KMGTPE]i|[numkMGTPE])?")
 _GPU_TAINT = {"key": names.GPU, "operator": "Exists"}
 """It keeps other work off nodes such as those that Aliquot is given."""
+_UNHEALTHY = "The device plugin reports a GPU of this node as unhealthy or gone."
 
 
 class Amounts(NamedTuple):
@@ -118,6 +119,7 @@ class Machine:
     gpu_model: str
     gpu_memory: int | None
     closed: str | None
+    unhealthy_gpus: int = 0
 
 
 def machine_of(node: Json, selector: dict[str, str], tolerations: Sequence[Json]) -> Machine:
@@ -134,6 +136,7 @@ def machine_of(node: Json, selector: dict[str, str], tolerations: Sequence[Json]
         labels.get("nvidia.com/gpu.product", "NVIDIA GPU").replace("-", " ", 1),
         int(mebibytes) * MiB if mebibytes.isdigit() else None,
         _why_closed(node, [_GPU_TAINT, *tolerations]),
+        max(0, _amounts(status.get("capacity")).gpus - _amounts(allocatable).gpus),
     )
 
 
@@ -170,7 +173,7 @@ def topology_of(name: str, machine: Machine, tenants: Collection[Tenant], shares
     cores = tuple((number,) for number in range(max(1, room.cpu // WHOLE)))
     gpus = (
         Gpu(f"{name}/gpu-{n}", n, machine.gpu_model, machine.gpu_memory, None, divisible=shares)
-        for n in range(room.gpus)
+        for n in range(room.gpus + machine.unhealthy_gpus)
     )
     return Topology((NumaNode(0, cores, room.memory),), tuple(gpus))
 
@@ -184,6 +187,9 @@ def conditions_of(
     ours = {*promised, *(int(n) for each in tenants for n in each.note(names.SLOTS).split())}
     # From the end, since the allocator begins at the start.
     spare = [gpu for gpu in reversed(topology.gpus) if gpu.index not in ours]
+    # Nobody says which GPU has failed. One that has gone may leave a slot of ours beyond the last.
+    missing = machine.unhealthy_gpus + sum(slot >= len(topology.gpus) for slot in ours)
+    faults, spare = {gpu.uuid: _UNHEALTHY for gpu in spare[:missing]}, spare[missing:]
     takers = [each for each in sorted(others, key=str) for _ in range(each.requests.gpus)]
     foreign = (
         ForeignUse(gpu.uuid, gpu.memory or 0, WHOLE, pod.namespace, pod.name, kind=ForeignKind.POD)
@@ -197,6 +203,7 @@ def conditions_of(
     part_of_a_core = _room(machine, tenants).cpu - len(topology.cpus) * WHOLE
     return Conditions(
         tuple(foreign),
+        faults,
         closed=closed,
         foreign_cpu=max(0, asked.cpu - part_of_a_core),
         foreign_memory=asked.memory,
