@@ -1,5 +1,6 @@
 """The Kubernetes engine, for all attached clusters."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ from aliquot.model.topology import Topology
 
 _MOST_REJECTIONS = 3
 """Of one session, for lack of room. Beyond that it is no race, but something that we do not see."""
+_KUBELETS_LAG = 2
+"""It counts a pod for a moment after the API server has let go of it."""
 _LEFT_OVER_AFTER = timedelta(hours=1)
 """An attempt's policy comes before its pods, which may wait for a holder's image."""
 
@@ -67,6 +70,7 @@ class KubernetesEngine(ContainerEngine[PodContact]):
         except Taken as error:
             self._rejections[session] += 1
             if self._rejections[session] < _MOST_REJECTIONS:
+                await asyncio.sleep(_KUBELETS_LAG)
                 raise
             del self._rejections[session]
             raise EngineError(error.message, Reason.ADMISSION_REFUSED) from None
