@@ -4,17 +4,19 @@ import asyncio
 import json
 import ssl
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import pytest
 
 from aliquot.engines.kubernetes import capacity, credentials, names, pods, verdicts
 from aliquot.engines.kubernetes.api import Api, Refused
+from aliquot.engines.kubernetes.contact import PodContact
 from aliquot.engines.kubernetes.credentials import Credentials
+from aliquot.engines.kubernetes.gpus import Slots
 from aliquot.engines.kubernetes.informer import Informer
 from aliquot.engines.kubernetes.template import merged, read_template
-from aliquot.engines.protocol import Cause, Disconnected, Ending, EngineError
+from aliquot.engines.protocol import Cause, Disconnected, Ending, EngineError, MemberRef
 from aliquot.model.config import ClusterConfig
 from aliquot.model.errors import InvalidInput
 from aliquot.model.quantities import GiB, MiB
@@ -269,3 +271,11 @@ async def test_a_pod_that_its_kubelet_keeps_failing_to_start_is_given_up_in_its_
     assert raised.value.code == "mount-failed"
     later = {"type": "Normal", "reason": "Pulled", "lastTimestamp": "2030"}
     assert verdicts.complaint_about(waiting, [later, warning]) is None
+
+
+@pytest.mark.anyio
+async def test_a_holder_is_released_on_a_node_that_had_no_gpu_when_it_was_connected_to():
+    cluster = Mock(config=ClusterConfig(shares=True), pods=AsyncMock())
+    manifests, slots = Mock(**{"machine.allocatable.gpus": 0}), Mock(Slots)
+    await PodContact("n", cluster, manifests, slots, Mock()).remove(MemberRef("s", 1, "main1", "n"))
+    slots.release_unused.assert_awaited_once()

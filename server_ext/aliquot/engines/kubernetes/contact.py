@@ -43,7 +43,8 @@ class PodContact(Contact):
     async def remove(self, ref: MemberRef) -> None:
         await self.cluster.pods.remove(names.of_member(ref))
         self.slots.forget(ref)
-        if self.manifests.machine.allocatable.gpus:
+        # Its GPUs may have come after we did: a device plugin starts late on a new node.
+        if self.cluster.config.shares or self.manifests.machine.allocatable.gpus:
             await self.slots.release_unused()
 
     async def explain(self, ref: MemberRef, lost: Ending) -> Ending:
