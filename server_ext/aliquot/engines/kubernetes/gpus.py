@@ -107,7 +107,7 @@ class Slots:
                     await cluster.pods.remove(meta["name"])
                     self._held.pop(meta["uid"], None)
 
-    def end_the_bereft(self) -> None:
+    async def end_the_bereft(self) -> None:
         """A GPU whose holder goes can be given to anyone's pod, so its sharers must go first."""
         pods = [each.own for each in self._cluster.tenants_of(self._machine) if each.own]
         staying = [pod for pod in pods if not (verdicts.is_leaving(pod) or verdicts.has_ended(pod))]

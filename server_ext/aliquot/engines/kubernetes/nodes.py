@@ -138,7 +138,8 @@ class KubernetesNodes(Nodes[PodContact]):
             connect, grace = partial(self._connect, name, site), self._context.settings.node_grace
             self._links[name] = Link(name, connect, grace, partial(self.notify, name))
         site.machine, site.topology = machine, topology
-        site.slots.end_the_bereft()
+        # Not at once: amid a new list of pods, a member may come before its holder.
+        cluster.meanwhile(site.slots.end_the_bereft())
         self.notify(name)
 
     def _is_known(self, name: str, cluster: Cluster) -> bool:
