@@ -279,3 +279,8 @@ async def test_a_holder_is_released_on_a_node_that_had_no_gpu_when_it_was_connec
     manifests, slots = Mock(**{"machine.allocatable.gpus": 0}), Mock(Slots)
     await PodContact("n", cluster, manifests, slots, Mock()).remove(MemberRef("s", 1, "main1", "n"))
     slots.release_unused.assert_awaited_once()
+
+
+def test_a_date_in_a_template_is_text(tmp_path):
+    (tmp_path / "pod.yaml").write_text("metadata: {labels: {since: 2030-01-02}}")
+    assert read_template(tmp_path / "pod.yaml")["metadata"] == {"labels": {"since": "2030-01-02"}}

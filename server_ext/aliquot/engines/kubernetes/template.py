@@ -1,5 +1,6 @@
 """An administrator's additions to every member's pod."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,11 @@ def read_template(path: Path) -> Json:
         raise InvalidInput(f"{path} is not valid YAML: {cause}.{hint}") from None
     if problem := _problem(found := found or {}):
         raise InvalidInput(f"{path}: {problem}")
-    return {part: found.get(part) or {} for part in ("metadata", "spec")}
+    parts = {part: found.get(part) or {} for part in ("metadata", "spec")}
+    try:
+        return dict(json.loads(json.dumps(parts, default=str)))  # To kubectl, a date is text.
+    except (TypeError, ValueError):
+        raise InvalidInput(f"{path}: write it as a pod, with plain keys and values.") from None
 
 
 def _problem(found: Any) -> str | None:
