@@ -17,9 +17,8 @@ def nodes(as_json: AsJson = False) -> None:
     found = call(lambda api: api.nodes())
     if as_json:
         return print_json(found)
-    for node in found:
-        for note in node.notes:
-            say(f"{node.name}: {note}")
+    for note in dict.fromkeys(note for node in found for note in node.notes):
+        say(f"{', '.join(node.name for node in found if note in node.notes)}: {note}")
     return print_table([NODE_HEADER, *(row for node in found for row in node_rows(node))])
 
 
