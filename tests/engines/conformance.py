@@ -314,7 +314,8 @@ class Conformance:
     async def test_exec_has_a_terminal_that_can_be_resized(self, bench):
         ref = await bench.ready()
         size = TerminalSize(rows=11, columns=22)
-        command = await bench.engine.exec(ref, ["sh", "-c", "stty size; read _; stty size"], size)
+        script = 'stty size; read _; stty size > "$(tty)"'
+        command = await bench.engine.exec(ref, ["sh", "-c", script], size)
         seen = b""
         async for piece in command.output():
             seen += piece.data

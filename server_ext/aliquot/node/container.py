@@ -6,6 +6,7 @@ A connection to its socket sends one request:
     spawn    run a supervisor on the three streams sent along, and keep any fourth file open for it
     resolve  learn whether these host names all resolve yet
     socket   get a TCP socket of the container's network
+    terminal get both ends of a new terminal
     place    learn its CPUs and NUMA nodes
     usage    learn what its processes use, for a helper that cannot see them
 """
@@ -67,6 +68,10 @@ class Init:
         elif request["op"] == "socket":
             with socket.socket() as made:
                 socket.send_fds(connection, [b"true"], [made.fileno()])
+        elif request["op"] == "terminal":
+            master, slave = os.openpty()
+            with open(master, "rb", 0), open(slave, "rb", 0):
+                socket.send_fds(connection, [b"true"], [master, slave])
         elif request["op"] == "place":
             connection.send(json.dumps(_place()).encode())
         elif request["op"] == "usage":

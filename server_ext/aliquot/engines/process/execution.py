@@ -34,13 +34,17 @@ class ProcessExec:
     """The supervisor starts the command, on pipes or a terminal whose other ends stay here."""
 
     def __init__(
-        self, folder: MemberFolder, command: Sequence[str], terminal: TerminalSize | None
+        self,
+        folder: MemberFolder,
+        command: Sequence[str],
+        terminal: tuple[int, int, TerminalSize] | None,
     ) -> None:
+        """It takes over a terminal's two ends."""
         self._is_terminal = terminal is not None
         self._input: int | None
         if terminal:
-            master, slave = os.openpty()
-            termios.tcsetwinsize(master, (terminal.rows, terminal.columns))
+            master, slave, size = terminal
+            termios.tcsetwinsize(master, (size.rows, size.columns))
             theirs = [slave] * 3
             self._input, self._outputs = os.dup(master), {master: Stream.STDOUT}
         else:

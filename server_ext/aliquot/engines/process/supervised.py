@@ -321,7 +321,12 @@ class Supervised(ABC):
     ) -> Exec:
         if tuple(command) == SSH_SERVER:
             command = self._ssh_server()
-        return ProcessExec(self._folder(ref), command, terminal)
+        opened = (*await self._terminal_of(ref), terminal) if terminal else None
+        return ProcessExec(self._folder(ref), command, opened)
+
+    async def _terminal_of(self, ref: MemberRef) -> tuple[int, int]:
+        """The two ends of a new one that the member can find in its `/dev/pts`."""
+        return os.openpty()
 
     async def put_file(self, ref: MemberRef, path: str, data: AsyncIterable[bytes]) -> None:
         target = self._in_workdir(ref, path)

@@ -183,6 +183,12 @@ class ContainerMembers(Supervised):
         _, (file,) = await self._ask(ref, {"op": "socket"})
         return socket.socket(fileno=file)
 
+    async def _terminal_of(self, ref: MemberRef) -> tuple[int, int]:
+        self._running(ref)
+        with explained("open a terminal in the member"):
+            _, (master, slave) = await self._ask(ref, {"op": "terminal"})
+        return master, slave
+
     def _network_of(self, ref: MemberRef) -> str:
         with self._init(ref) as init:
             return str(peer_of(init).pid)
@@ -281,7 +287,7 @@ class ContainerMembers(Supervised):
                 await answered.wait()
             finally:
                 loop.remove_reader(init)
-            data, files, _, _ = socket.recv_fds(init, _LONGEST_ANSWER, 1)
+            data, files, _, _ = socket.recv_fds(init, _LONGEST_ANSWER, 2)
         if not data:
             raise ConnectionResetError(0, "its container has ended")
         return data, files
