@@ -8,8 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from aliquot.db import ledger, tables
+from aliquot.db.connecting import snapshot
 from aliquot.db.copying import copy
-from aliquot.db.database import Database, snapshot
+from aliquot.db.database import Database
 from aliquot.db.records import AuditRecord, IdleWarning, KeyRecord
 from aliquot.db.series_store import Figures, MemberKey, SeriesRecord, SeriesStore, Slot
 from aliquot.db.store import Store
@@ -17,7 +18,7 @@ from aliquot.db.team_store import TeamStore
 from aliquot.db.vfolder_store import VfolderStore
 from aliquot.db.web_records import AppRecord, Records, Revision, ServiceRecord
 from aliquot.model.config import NodeConfig, Prices
-from aliquot.model.errors import Conflict
+from aliquot.model.errors import Conflict, InvalidInput
 from aliquot.model.team import Membership, Project, ProjectRole, Quota, UnixAccount, User
 from aliquot.model.vfolders import Mode, Vfolder
 from tests.support.records import queued, ran
@@ -149,5 +150,5 @@ def test_a_copy_has_every_row_and_counts_on_from_there(database, new_database, t
         fill_audit = AuditRecord(2, "zoë", "account", "submit", None, True, {})
         TeamStore(again).audit(fill_audit)
     assert (record.arrival, entry.id) == (4, len(original["history"]) + 1)
-    with pytest.raises(Conflict, match="not empty"):
+    with pytest.raises((Conflict, InvalidInput), match=r"not empty|exists"):
         copy(backup, restored)

@@ -247,13 +247,16 @@ class Conformance:
         await bench.engine.teardown([spec.ref])
         assert await bench.engine.members() == []
 
-    async def test_teardown_can_be_repeated_and_keeps_the_log(self, bench):
+    async def test_teardown_can_be_repeated_and_keeps_the_log_until_that_is_removed(self, bench):
         ref = await bench.start("echo kept")
         await bench.engine.watch(ref)
         for _ in range(2):
             await bench.engine.teardown([ref])
         assert await bench.engine.members() == []
         assert await bench.output(ref, follow=True) == b"kept\n"
+        for _ in range(2):
+            await bench.engine.remove_logs([ref])
+        assert await bench.output(ref) == b""
 
     async def test_the_time_limit_holds_with_nobody_watching(self, bench):
         ref = await bench.start(IDLE, time_limit=0.3)

@@ -1,7 +1,6 @@
 """`aliquot db`. These work on the controller's machine, as its account, and need no controller."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from aliquot.model.errors import Conflict, InvalidInput
 
 if TYPE_CHECKING:
     from aliquot.client.home import Home
-    from aliquot.db.database import Location
+    from aliquot.db.connecting import Location
     from aliquot.model.config import Config
 
 app = typer.Typer(
@@ -43,23 +42,9 @@ def _without_controller(home: "Home") -> Iterator[None]:
 
 
 def _copy(source: "Location", target: "Location") -> int:
-    """A file appears whole or not at all, and only its owner can read it."""
     from aliquot.db.copying import copy
 
-    if isinstance(target, str):
-        return copy(source, target)
-    if os.path.lexists(target):
-        raise InvalidInput(f"{target} exists. Move it away first.")
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            (draft := Path(folder, "copy")).touch(mode=0o600)
-            count = copy(source, draft)
-            for leftover in ("wal", "shm"):  # SQLite would apply another database's journal.
-                Path(f"{target}-{leftover}").unlink(missing_ok=True)
-            draft.rename(target)
-    except OSError as error:
-        raise InvalidInput(f"Cannot write {target}: {error.strerror}.") from None
-    return count
+    return copy(source, target)
 
 
 @app.command()

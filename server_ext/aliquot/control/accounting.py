@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from aliquot.db import ledger
-from aliquot.db.database import Location, snapshot
+from aliquot.db.connecting import Location, snapshot
 from aliquot.db.ledger import Measured, Tenure, Whose, month_of
 from aliquot.model.quantities import WHOLE, GiB
 from aliquot.model.team_requests import Grouping

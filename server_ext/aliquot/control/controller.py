@@ -27,6 +27,7 @@ from aliquot.control.mlflow.parts import Mlflow
 from aliquot.control.mlflow.starting import Starter
 from aliquot.control.monitor import Monitor
 from aliquot.control.outputs import Outputs
+from aliquot.control.pruner import keep_pruning
 from aliquot.control.reclaimer import Reclaimer
 from aliquot.control.reconciler import Reconciler
 from aliquot.control.runner import Runner
@@ -147,7 +148,7 @@ class Controller:
         """
         config = load_config(home.config_file, demo=home.demo)
         async with AsyncExitStack() as parts:
-            database = Database(database_of(home, config))
+            database = Database(database_of(home, config), backups=home.state / "backups")
             parts.callback(database.close)
             database.on_lost, store = on_lost, Store(database)
             sessions = Sessions(store)
@@ -174,6 +175,7 @@ class Controller:
                 self.recorder.run(),
                 self.reclaimer.run(),
                 self.vfolders.run(),
+                keep_pruning(database, inventory),
             ):
                 parts.callback(asyncio.create_task(work).cancel)
             yield self

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from aliquot.client.home import Home
-from aliquot.db.database import Location
+from aliquot.db.connecting import Location
 from aliquot.model.config import Config
 from aliquot.model.errors import InvalidInput
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aliquot.control.inventory import Inventory
 from aliquot.control.sessions import Sessions
+from aliquot.control.views import pruning_note
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import Engine, Exec, MemberRef
 from aliquot.model.errors import Conflict, NotFound, quoted, suggestion
@@ -62,6 +63,8 @@ class Members:
         tail: int | None,
         follow: bool,
     ) -> AsyncGenerator[Output, None]:
+        if record.pruned_at:
+            raise NotFound(pruning_note(record.pruned_at), code="pruned")
         if attempt and attempt > record.attempt:
             raise NotFound(
                 f"{record.spec.name} has no attempt {attempt}; it is on {record.attempt}."

@@ -47,6 +47,11 @@ def as_time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def pruning_note(pruned_at: float) -> str:
+    day = f"{as_time(pruned_at):%Y-%m-%d}"
+    return f"Its logs and history were removed on {day}, by log_period in aliquot.toml."
+
+
 def session_view(
     record: SessionRecord, wait: Standing | None, pool: PoolConfig, *, is_borrowing: bool
 ) -> views.SessionView:
@@ -99,7 +104,7 @@ def session_view(
         kernel_id=spec.kernel.id if spec.kernel else None,
         service_id=spec.replica.service if spec.replica else None,
         mlflow=record.mlflow and _run_view(record.mlflow),
-        notes=list(spec.notes),
+        notes=[*spec.notes, pruning_note(record.pruned_at)] if record.pruned_at else [*spec.notes],
         created_at=as_time(record.created_at),
         started_at=as_time(record.started_at) if record.started_at else None,
         ended_at=as_time(record.ended_at) if record.ended_at and record.state.ended else None,

@@ -56,6 +56,8 @@ class SessionRecord:
     ended_at: float | None = None
     idle: IdleWarning | None = None
     mlflow: MlflowRun | None = None
+    pruned_at: float | None = None
+    """When its logs and its history were removed."""
 
 
 @dataclass(frozen=True)

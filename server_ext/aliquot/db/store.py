@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from aliquot.db import tables
+from aliquot.db.connecting import damaged
 from aliquot.db.database import Database
 from aliquot.db.records import GrantRecord, HistoryRecord, SessionRecord
 from aliquot.model.config import NodeConfig
@@ -160,10 +161,14 @@ class Store:
             query = sa.select(tables.members).where(_members.session_id.in_(ids))
             for member in self._rows(query.order_by(_members.rank)):
                 members.setdefault((member["session_id"], member["attempt"]), []).append(member)
-        return [
-            _RECORD.validate_python(row | {"members": members.get((row["id"], row["attempt"]), [])})
-            for row in rows
-        ]
+        return [self._record(row, members.get((row["id"], row["attempt"]), [])) for row in rows]
+
+    def _record(self, row: dict[str, Any], members: list[dict[str, Any]]) -> SessionRecord:
+        try:
+            return _RECORD.validate_python(row | {"members": members})
+        except ValidationError as error:
+            cause = f"the session {row['id']} cannot be read"
+            raise damaged(self.database.location, cause) from error
 
 
 def _of(owner: str | None) -> sa.ColumnElement[bool]:

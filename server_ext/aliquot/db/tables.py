@@ -7,6 +7,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -14,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0008"
+REVISION = "0009"
 """The newest migration."""
 
 metadata = MetaData(
@@ -56,6 +57,8 @@ sessions = Table(
     Column("array_id", Text, index=True),
     Column("idle", _OPTIONAL_JSON),
     Column("mlflow", _OPTIONAL_JSON),
+    Column("pruned_at", Double),
+    Index(None, "pruned_at", "ended_at"),
     UniqueConstraint("owner", "idempotency_key"),
     sqlite_autoincrement=True,
 )
@@ -191,7 +194,7 @@ audit = Table(
     "audit",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("time", Double, nullable=False),
+    Column("time", Double, nullable=False, index=True),
     Column("user", Text, nullable=False),
     Column("credential", Text, nullable=False),
     Column("action", Text, nullable=False),

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from aliquot.db import tables
-from aliquot.db.database import Database, Row
+from aliquot.db.connecting import Row
+from aliquot.db.database import Database
 from aliquot.db.records import AuditRecord, KeyRecord
 from aliquot.model.team import Project, User
 

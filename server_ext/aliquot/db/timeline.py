@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from aliquot.db import tables
-from aliquot.db.database import Row
+from aliquot.db.connecting import Row
 
 _sessions, _members = tables.sessions.c, tables.members.c
 

@@ -389,6 +389,9 @@ class Engine(Protocol):
     ) -> AsyncGenerator[Output, None]:
         """Output past a cursor, or about the last `tail` bytes; with `follow`, until it ends."""
 
+    async def remove_logs(self, members: Sequence[MemberRef]) -> None:
+        """They have been torn down."""
+
     async def stats(self, node: str, members: Sequence[MemberRef]) -> NodeStats:
         """Measure a node and these members of it. A driver that hangs is a fault of its devices."""
 

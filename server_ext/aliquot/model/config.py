@@ -40,6 +40,8 @@ class ControllerConfig(Input):
     stop_grace: Seconds = 10
     idle_exit: Seconds = 30 * 60
     log_limit: Bytes = Field(default=64 * MiB, ge=MiB)
+    log_period: Seconds = 90 * 86400
+    audit_period: Seconds = 730 * 86400
     cgroups: bool = True
     overuse_grace: Seconds = 60
     foreign_allowance: Bytes = 1 * GiB

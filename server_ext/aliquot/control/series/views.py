@@ -15,7 +15,7 @@ from aliquot.control.series.recorder import KEPT_BY_STEP, Recorder
 from aliquot.control.series.track import FIRST_STEP
 from aliquot.control.views import as_time
 from aliquot.db import ledger
-from aliquot.db.database import Location, Row, snapshot
+from aliquot.db.connecting import Location, Row, snapshot
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.db.series_store import Figures, MemberKey, SeriesRecord, cluster_use
 from aliquot.db.timeline import holders

@@ -25,6 +25,7 @@ from aliquot.engines.containers.remote import Helper, upload
 from aliquot.engines.containers.reports import believable
 from aliquot.engines.content import content_of
 from aliquot.engines.process.member_folder import MemberFolder
+from aliquot.engines.process.supervised import remove_folders
 from aliquot.engines.protocol import (
     Capabilities,
     Cause,
@@ -254,6 +255,9 @@ class ContainerEngine(ABC, Generic[C]):
         while pieces := await asyncio.to_thread(reader.read):
             for stream, data, cursor in pieces:
                 yield Output(Stream(stream), data, cursor)
+
+    async def remove_logs(self, members: Sequence[MemberRef]) -> None:
+        await remove_folders(map(self._records.log_folder, members))
 
     async def exec(
         self, ref: MemberRef, command: Sequence[str], terminal: TerminalSize | None = None

@@ -20,7 +20,7 @@ from aliquot.engines.process.member_folder import MemberFolder
 from aliquot.engines.process.mps import Daemons
 from aliquot.engines.process.other_accounts import OPEN_FOLDERS, OpenFolders, with_rights_of
 from aliquot.engines.process.ports import LOOPBACK
-from aliquot.engines.process.supervised import Supervised, explained
+from aliquot.engines.process.supervised import Supervised, explained, remove_folders
 from aliquot.engines.protocol import (
     Capabilities,
     EngineContext,
@@ -192,6 +192,9 @@ class ProcessEngine(Supervised):
 
     def _log_folder(self, ref: MemberRef) -> Path:
         return self._context.state_folder / "logs" / ref.id
+
+    async def remove_logs(self, members: Sequence[MemberRef]) -> None:
+        await remove_folders(map(self._log_folder, members))
 
     def _in_workdir(self, ref: MemberRef, path: str) -> Path:
         status = self._folder(ref).read()

@@ -9,7 +9,15 @@ import socket
 import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -60,6 +68,11 @@ def explained(action: str) -> Iterator[None]:
     except OSError as error:
         code = Reason.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
         raise EngineError(f"Cannot {action}: {error.strerror or error}.", code=code) from error
+
+
+async def remove_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        await to_the_end(partial(remove_tree, folder))
 
 
 async def _kill_orphans(ref: MemberRef, cgroup: str | None) -> None:
