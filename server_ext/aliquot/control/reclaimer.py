@@ -1,4 +1,7 @@
-"""Warning idle kernels, and stopping those whose room is needed. docs/teams.md states the rule."""
+"""Warning idle kernels, and stopping those whose room is needed.
+
+docs/reference/teams.md states the rule.
+"""
 
 import asyncio
 import logging

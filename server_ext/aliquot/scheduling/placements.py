@@ -1,4 +1,4 @@
-"""Built-in placements. docs/scheduling.md explains `pack`."""
+"""Built-in placements. docs/reference/scheduling.md explains `pack`."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
