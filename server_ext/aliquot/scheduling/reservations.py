@@ -1,4 +1,4 @@
-"""Keeping room for a session that does not fit yet. docs/reference/scheduling.md states the rule."""
+"""Keeping room for a session that does not fit yet. docs/reference/scheduling.md has the rule."""
 
 import math
 from bisect import bisect_left
