@@ -60,7 +60,7 @@ async def until(controller, session_id, **wanted):
 
 
 async def free_gpu(controller):
-    return (await controller.nodes())[0].gpus[0].free
+    return next(await controller.nodes()).gpus[0].free
 
 
 async def hang(*_arguments, **_options):
@@ -126,7 +126,7 @@ async def test_a_grant_is_held_until_the_processes_are_known_to_be_gone(home, fo
             fault.setattr(ProcessEngine, "stop", unreachable)
             controller.stop(ME, controller.sessions.get(first))
             record = await until(controller, first, phase="overdue")
-            assert "keeps its grant" in controller.view(ME, record).message
+            assert "keeps its grant" in controller.bulletin.session(ME, record).message
             assert controller.sessions.get(second).state == "queued"
         await until(controller, first, state="cancelled")
         await until(controller, second, state="running")
@@ -243,7 +243,8 @@ async def test_fair_share_remembers_past_use_through_a_restart(site, home, forev
         await submit(controller, forever, gpu=1)
         waiting = [await submit(controller, forever, who, gpu=1) for who in (heavy, light)]
         assert [
-            controller.view(ME, controller.sessions.get(each)).position for each in waiting
+            controller.bulletin.session(ME, controller.sessions.get(each)).position
+            for each in waiting
         ] == [
             2,
             1,

@@ -1,19 +1,20 @@
 """The controller's parts, put together, and the operations that change sessions."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
 
 from aliquot.client.home import Home
-from aliquot.control import lifecycle, node_views, views
+from aliquot.control import lifecycle, node_views
 from aliquot.control.access import Principal
 from aliquot.control.activity import Activity
 from aliquot.control.administration import Administration
 from aliquot.control.audit import Audit
 from aliquot.control.authentication import Authentication
 from aliquot.control.backstop import Backstop
+from aliquot.control.bulletin import Bulletin
 from aliquot.control.enrolment import Enrolment
-from aliquot.control.feed import Listener
+from aliquot.control.feed import Feed, Listener
 from aliquot.control.hub import Hub
 from aliquot.control.identities import Identities
 from aliquot.control.inventory import Inventory
@@ -38,6 +39,7 @@ from aliquot.control.session_files import SessionFiles
 from aliquot.control.sessions import Sessions
 from aliquot.control.submissions import Submissions
 from aliquot.control.team import Team
+from aliquot.control.turns import Turns
 from aliquot.control.vfolders.parts import Vfolders
 from aliquot.control.web.parts import Web
 from aliquot.db.database import Database
@@ -49,7 +51,6 @@ from aliquot.model.errors import Conflict
 from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
 from aliquot.model.requests import NodeRequest
 from aliquot.model.states import Reason
-from aliquot.model.views import Event, SessionView
 
 
 class Controller:
@@ -83,6 +84,7 @@ class Controller:
         self.outputs = Outputs(inventory, self.files)
         foresight = vfolders.caches.foresight
         self._scheduler = scheduler = Scheduler(sessions, inventory, monitor, team, foresight)
+        self.bulletin, self.turns = Bulletin(sessions, scheduler, inventory, monitor), Turns()
         self.meter = Meter(sessions, monitor)
         self.recorder = Recorder(sessions, monitor)
         self.mlflow = mlflow = Mlflow(
@@ -128,7 +130,10 @@ class Controller:
             self.activity,
             mlflow.hosted,
             scheduler.run,
-            lambda record: self._whole_view(record).message,
+            lambda record: self.bulletin.whole_session(record).message,
+        )
+        self._feed = Feed(
+            sessions, scheduler, inventory, self.bulletin, vfolders.catalogue, self.web, self.turns
         )
         self.files.needed_later = self.web.services.definitions.uploads
         self._leases = Leases(sessions, self.reclaimer.outwait_cell)
@@ -175,7 +180,7 @@ class Controller:
                 self.recorder.run(),
                 self.reclaimer.run(),
                 self.vfolders.run(),
-                keep_pruning(database, inventory),
+                keep_pruning(sessions, inventory),
             ):
                 parts.callback(asyncio.create_task(work).cancel)
             yield self
@@ -186,7 +191,7 @@ class Controller:
         return bool(self.sessions.live) or self.web.services.want_replicas
 
     async def add_node(self, request: NodeRequest) -> NodeView:
-        return self.node_view(await self._enrolment.add(request))
+        return self.bulletin.node(await self._enrolment.add(request))
 
     def remove_node(self, name: str) -> None:
         self._enrolment.remove(name)
@@ -197,7 +202,7 @@ class Controller:
         else:
             self._scheduler.pools.resume(name)
         self._scheduler.run()
-        return self.node_view(name)
+        return self.bulletin.node(name)
 
     def stop(self, principal: Principal, *records: SessionRecord) -> list[SessionRecord]:
         """All at once, so that the room of one does not start another."""
@@ -218,27 +223,9 @@ class Controller:
         self._scheduler.run()  # Others' reasons for waiting may name it.
         return self.sessions.get(record.id)
 
-    def view(self, principal: Principal, record: SessionRecord) -> SessionView:
-        view = self._whole_view(record)
-        return view if principal.may_open(record) else views.outline(view)
-
-    def _whole_view(self, record: SessionRecord) -> SessionView:
-        return views.session_view(
-            record,
-            self._scheduler.standing(record.id),
-            self.inventory.settings_of(record),
-            is_borrowing=record.id in self._scheduler.borrowers,
-        )
-
-    async def nodes(self) -> list[NodeView]:
+    async def nodes(self) -> Iterator[NodeView]:
         await self.monitor.refresh_devices()
-        return [self.node_view(name) for name in self.inventory.nodes]
-
-    def node_view(self, name: str) -> NodeView:
-        pools = self._scheduler.pools
-        return node_views.node_view(
-            self.inventory.nodes[name], pools.node(name), pools.drains.get(name)
-        )
+        return self.bulletin.nodes()
 
     async def telemetry(self) -> list[NodeTelemetry]:
         await self.monitor.refresh_all()
@@ -262,27 +249,17 @@ class Controller:
         *,
         hold: bool,
         telemetry: bool,
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator[str, None]:
+        """Each is an `Event`, as JSON."""
         session_id = only.id if only else None
-        samples = self.monitor.samples if telemetry and not only else {}
-        listener = Listener(
-            self.sessions,
-            self._scheduler,
-            self.inventory,
-            self.view,
-            principal,
-            session_id,
-            samples,
-            self.vfolders.catalogue,
-            self.web,
-        )
+        listener = Listener(self._feed, principal, session_id, telemetry=telemetry)
         with ExitStack() as interests:
             if session_id is None:
                 await self.monitor.refresh_devices()
                 interests.enter_context(self.monitor.listened_to(for_telemetry=telemetry))
             elif hold:
                 interests.enter_context(self._leases.hold(session_id))
-            async with aclosing(listener.events(after)) as events:
+            async with aclosing(listener.messages(after)) as events:
                 async for event in events:
                     yield event
 

@@ -4,20 +4,25 @@ Each listener pulls at its own pace, from the stored history and the present sta
 queues up for a slow one, and a cursor is good for any later controller.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from dataclasses import replace
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from aliquot.control import node_views, views
 from aliquot.control.access import Principal
+from aliquot.control.bulletin import Bulletin
 from aliquot.control.inventory import Inventory
-from aliquot.control.monitor import Sample
 from aliquot.control.queues import Standing
 from aliquot.control.scheduler import Scheduler
 from aliquot.control.sessions import Sessions
+from aliquot.control.turns import Turns
 from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.control.web.parts import Web
 from aliquot.db.records import HistoryRecord, SessionRecord
 from aliquot.model.node_views import NodeView
+from aliquot.model.validation import View
 from aliquot.model.views import (
     Event,
     NodeEvent,
@@ -29,90 +34,126 @@ from aliquot.model.views import (
     TelemetryEvent,
     VfoldersEvent,
 )
-from aliquot.scheduling.parties import Node
 
 _ENDED_IN_SNAPSHOT = 20
+_PAUSE_PER_PLACE = 0.0005
+"""One start moves a hundred sessions up, for every listener. So after telling of that, a listener
+waits this long for each of them and each listener, which bounds what all of them cost."""
+
+
+@dataclass
+class Feed:
+    """What the listeners share."""
+
+    sessions: Sessions
+    scheduler: Scheduler
+    inventory: Inventory
+    bulletin: Bulletin
+    catalogue: Catalogue
+    web: Web
+    turns: Turns
+    audience: int = 0
+    """How many follow the whole queue."""
 
 
 class Listener:
     def __init__(
-        self,
-        sessions: Sessions,
-        scheduler: Scheduler,
-        inventory: Inventory,
-        view: Callable[[Principal, SessionRecord], SessionView],
-        principal: Principal,
-        only: str | None,
-        samples: Mapping[str, Sample],
-        catalogue: Catalogue,
-        web: Web,
+        self, feed: Feed, principal: Principal, only: str | None, *, telemetry: bool
     ) -> None:
-        """`only` narrows the stream to one session, without nodes. New `samples` are sent too."""
-        self._sessions = sessions
-        self._scheduler = scheduler
-        self._inventory = inventory
-        self._view_for, self._principal = view, principal
-        self._only = only
-        self._samples = samples
-        self._told_samples: dict[str, Sample] = {}
-        self._catalogue, self._told_vfolders = catalogue, catalogue.changes
-        self._web, self._told_serving = web, web.changes
-        self._cursor = 0
+        """`only` narrows the stream to one session, without nodes."""
+        self._feed, self._sessions = feed, feed.sessions
+        self._principal, self._only, self._wants_samples = principal, only, telemetry
+        self._cursor = self._node_version = self._sample_version = 0
+        self._told_vfolders, self._told_serving = feed.catalogue.changes, feed.web.changes
         self._told_waits: dict[str, Standing] = {}
-        self._told_nodes: dict[str, tuple[Node, NodeView]] = {}
+        self._told_nodes: dict[str, NodeView] = {}
+        self._front = [] if only else list(feed.scheduler.front())
+        self._places_due = 0.0
 
-    async def events(self, after: int | None) -> AsyncGenerator[Event, None]:
-        # A cursor from the future belongs to a state folder that has since been replaced.
-        if after is None or after > self._sessions.last_id:
-            yield self._snapshot()
-        else:
-            self._cursor = after
-        front = [] if self._only else list(self._scheduler.front())
-        while True:
-            changed = self._sessions.changed
-            while entries := self._sessions.history_after(self._cursor):
-                for entry in entries:
-                    self._cursor = entry.id
-                    if event := self._session_event(entry.session_id, entry):
-                        yield event
-            # Whoever was pushed out of the front must not be left with a place in it.
-            before, front = front, [self._only] if self._only else list(self._scheduler.front())
-            for session_id in dict.fromkeys([*front, *before]):
-                standing = self._scheduler.standing(session_id)
-                is_news = standing and standing != self._told_waits.get(session_id)
-                if is_news and (event := self._session_event(session_id, None)):
-                    yield event
-            for name in self._told_nodes.keys() - self._inventory.nodes.keys():
-                del self._told_nodes[name]
-                yield NodeRemovedEvent(type="node-removed", id=self._cursor, name=name)
-            for node_event in list(self._node_events()):
-                yield node_event
-            for telemetry_event in self._telemetry_events():
-                yield telemetry_event
-            if not self._only and self._told_vfolders != self._catalogue.changes:
-                self._told_vfolders = self._catalogue.changes
-                yield VfoldersEvent(type="vfolders", id=self._cursor)
-            if not self._only and self._told_serving != self._web.changes:
-                self._told_serving = self._web.changes
-                yield ServingEvent(type="serving", id=self._cursor)
-            await changed.wait()
+    async def messages(self, after: int | None) -> AsyncGenerator[str, None]:
+        """Each is an `Event`, as JSON."""
+        self._feed.audience += not self._only
+        try:
+            if after is not None and self._can_replay(after):
+                self._cursor = after
+            else:
+                yield await self._snapshot()
+            while True:
+                changed, pause = self._sessions.changed, self._places_due - time.monotonic()
+                await self._sessions.store.database.flush()
+                await self._feed.turns.take()
+                async for event in self._feed.turns.through(self._news(with_places=pause <= 0)):
+                    if event:
+                        yield event.model_dump_json()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause if pause > 0 else None):
+                        await changed.wait()
+        finally:
+            self._feed.audience -= not self._only
 
-    def _snapshot(self) -> SnapshotEvent:
-        self._cursor = self._sessions.last_id
+    def _can_replay(self, after: int) -> bool:
+        """Not if what came next may be pruned, or the state folder has since been replaced."""
+        if after in (0, self._sessions.last_id):
+            return True
+        oldest = time.time() - self._feed.inventory.config.controller.log_period
+        entries = self._sessions.store.history(after=after - 1, limit=1)
+        return any(entry.id == after and entry.time > oldest for entry in entries)
+
+    async def _snapshot(self) -> str:
+        """What changes while it is made follows it as events."""
+
+        async def listed(items: Iterable[View]) -> str:
+            return ",".join([each.model_dump_json() async for each in turns.through(items)])
+
+        self._cursor, turns = self._sessions.last_id, self._feed.turns
         if self._only:
-            records = [self._sessions.get(self._only)]
+            sessions, nodes = self._view(self._sessions.get(self._only)).model_dump_json(), ""
         else:
             records = self._sessions.listed(None, _ENDED_IN_SNAPSHOT, self._principal.name)
-        return SnapshotEvent(
-            type="snapshot",
-            id=self._cursor,
-            sessions=[self._view(record) for record in records],
-            nodes=[event.node for event in self._node_events()],
-        )
+            self._node_version = self._feed.bulletin.changed_nodes().version
+            sessions = await listed(map(self._view, records))
+            nodes = await listed(map(self._told, self._feed.bulletin.nodes()))
+        head = SnapshotEvent(type="snapshot", id=self._cursor, sessions=[], nodes=[])
+        opened = head.model_dump_json(exclude={"sessions", "nodes"}).removesuffix("}")
+        return f'{opened},"sessions":[{sessions}],"nodes":[{nodes}]}}'
 
-    def _session_event(self, session_id: str, entry: HistoryRecord | None) -> SessionEvent | None:
-        if self._only not in (None, session_id):
-            return None
+    def _news(self, *, with_places: bool) -> Iterator[Event | None]:
+        """None stands for work that had nothing to tell."""
+        while entries := self._sessions.history_after(self._cursor):
+            for entry in entries:
+                self._cursor = entry.id
+                is_wanted = self._only in (None, entry.session_id)
+                yield self._session_event(entry.session_id, entry) if is_wanted else None
+        if with_places:
+            yield from self._places()
+        if self._only:
+            return
+        yield from self._node_events()
+        if self._wants_samples:
+            yield from self._telemetry_events()
+        if self._told_vfolders != self._feed.catalogue.changes:
+            self._told_vfolders = self._feed.catalogue.changes
+            yield VfoldersEvent(type="vfolders", id=self._cursor)
+        if self._told_serving != self._feed.web.changes:
+            self._told_serving = self._feed.web.changes
+            yield ServingEvent(type="serving", id=self._cursor)
+
+    def _places(self) -> Iterator[SessionEvent | None]:
+        scheduler, told = self._feed.scheduler, 0
+        before, self._front = self._front, [self._only] if self._only else list(scheduler.front())
+        # Whoever was pushed out of the front must not be left with a place in it.
+        for session_id in dict.fromkeys([*self._front, *before]):
+            standing, known = scheduler.standing(session_id), self._told_waits.get(session_id)
+            is_news = standing is not None and standing is not known and standing != known
+            told += is_news
+            yield self._session_event(session_id, None) if is_news else None
+        if not self._only:
+            self._told_waits = {
+                k: self._told_waits[k] for k in self._front if k in self._told_waits
+            }
+            self._places_due = time.monotonic() + told * self._feed.audience * _PAUSE_PER_PLACE
+
+    def _session_event(self, session_id: str, entry: HistoryRecord | None) -> SessionEvent:
         record = self._sessions.get(session_id)
         if entry and not self._principal.may_open(record):
             entry = replace(entry, message=None)
@@ -122,26 +163,30 @@ class Listener:
         )
 
     def _view(self, record: SessionRecord) -> SessionView:
-        wait = self._scheduler.standing(record.id)
-        if wait:
+        if wait := self._feed.scheduler.standing(record.id):
             self._told_waits[record.id] = wait
         else:
             self._told_waits.pop(record.id, None)
-        return self._view_for(self._principal, record)
+        return self._feed.bulletin.session(self._principal, record)
 
-    def _node_events(self) -> Iterator[NodeEvent]:
-        pools = self._scheduler.pools
-        for name, entry in () if self._only else self._inventory.nodes.items():
-            node, (told_node, told) = pools.node(name), self._told_nodes.get(name, (None, None))
-            if node is not told_node:
-                view = node_views.node_view(entry, node, pools.drains.get(name))
-                self._told_nodes[name] = node, view
-                if view != told:
-                    yield NodeEvent(type="node", id=self._cursor, node=view)
+    def _told(self, node: NodeView) -> NodeView:
+        self._told_nodes[node.name] = node
+        return node
+
+    def _node_events(self) -> Iterator[NodeEvent | NodeRemovedEvent]:
+        board = self._feed.bulletin.changed_nodes()
+        news, self._node_version = board.since(self._node_version), board.version
+        for name, _ in news:
+            if name not in self._feed.inventory.nodes:
+                if self._told_nodes.pop(name, None):
+                    yield NodeRemovedEvent(type="node-removed", id=self._cursor, name=name)
+            elif (view := self._feed.bulletin.node(name)) != self._told_nodes.get(name):
+                yield NodeEvent(type="node", id=self._cursor, node=self._told(view))
 
     def _telemetry_events(self) -> Iterator[TelemetryEvent]:
-        for name, sample in list(self._samples.items()):
-            if self._told_samples.get(name) is not sample:
-                self._told_samples[name] = sample
+        board = self._feed.bulletin.samples
+        news, self._sample_version = board.since(self._sample_version), board.version
+        for name, sample in news:
+            if name in self._feed.inventory.nodes:
                 view = node_views.telemetry(name, sample)
                 yield TelemetryEvent(type="telemetry", id=self._cursor, telemetry=view)

@@ -42,7 +42,7 @@ class _Gauges:
 async def exposition(controller: Controller) -> bytes:
     gauges = _Gauges()
     gauges.set("info", "The controller's version.", 1, version=__version__)
-    _nodes(gauges, await controller.nodes(), controller)
+    _nodes(gauges, list(await controller.nodes()), controller)
     _sessions(gauges, controller)
     _caches(gauges, controller)
     refusals = controller.authentication.refusals

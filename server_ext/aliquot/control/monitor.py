@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from aliquot.control.inventory import Inventory, ref_of
 from aliquot.control.sessions import Sessions
+from aliquot.control.turns import Turns
 from aliquot.engines.protocol import MemberRef, NodeStats
 from aliquot.model.conditions import UNDISTURBED, Conditions
 
@@ -45,6 +46,7 @@ class Monitor:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[None]] = set()
         self._observers: list[Callable[[str, Sample], None]] = []
+        self._turns = Turns()
         self._listeners = self._watchers = 0
         self._known_members: _Members | None = None
         sessions.observe(self._forget_members)
@@ -115,6 +117,7 @@ class Monitor:
         """Return when the node has a sample that was begun after `since`, by default now."""
         since = time.monotonic() if since is None else since
         async with self._locks[node]:
+            await self._turns.take()
             last = self._samples.get(node)
             if last and last.time >= since:
                 return

@@ -6,8 +6,8 @@ import time
 from collections import defaultdict
 
 from aliquot.control.inventory import Inventory
+from aliquot.control.sessions import Sessions
 from aliquot.db import pruning
-from aliquot.db.database import Database
 from aliquot.engines.protocol import MemberRef
 from aliquot.model.errors import AliquotError
 
@@ -19,19 +19,19 @@ _INTERVAL = 3600
 _BATCH = 200
 
 
-async def keep_pruning(database: Database, inventory: Inventory) -> None:
+async def keep_pruning(sessions: Sessions, inventory: Inventory) -> None:
     await asyncio.sleep(_FIRST_PAUSE)
     while True:
         try:
-            await prune(database, inventory, time.time())
+            await prune(sessions, inventory, time.time())
         except AliquotError as error:
             log.warning("Old logs are kept for now. %s", error)
         await asyncio.sleep(_INTERVAL)
 
 
-async def prune(database: Database, inventory: Inventory, now: float) -> None:
+async def prune(sessions: Sessions, inventory: Inventory, now: float) -> None:
     """Logs go before the mark that says so: after a crash they are looked for again."""
-    settings = inventory.config.controller
+    database, settings = sessions.store.database, inventory.config.controller
     while ids := pruning.ended_before(database, now - settings.log_period, _BATCH):
         by_engine = defaultdict(list)
         for row in pruning.members_of(database, ids):
@@ -40,6 +40,7 @@ async def prune(database: Database, inventory: Inventory, now: float) -> None:
         for name in by_engine.keys() & inventory.engines.keys():
             await inventory.engines[name].remove_logs(by_engine[name])
         pruning.remove_history(database, ids, now)
+        sessions.forget_ended()
         await asyncio.sleep(0)  # Requests go in between.
     while pruning.remove_audit_entries(database, now - settings.audit_period, 10 * _BATCH):  # noqa: ASYNC110
         await asyncio.sleep(0)

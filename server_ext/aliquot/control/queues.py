@@ -30,6 +30,7 @@ class Queue:
     def __init__(self, plan: Plan, policy: Policy) -> None:
         self._plan, self._policy = plan, policy
         self._explainer = Explainer(plan)
+        self._standings: dict[str, Standing] = {}
         self.places = {session.id: place for place, session in enumerate(plan.waits)}
 
     def reason(self, session_id: str) -> Reason:
@@ -39,6 +40,11 @@ class Queue:
         return self._explainer.why(self._session(session_id))
 
     def standing(self, session_id: str) -> Standing:
+        if session_id not in self._standings:
+            self._standings[session_id] = self._standing(session_id)
+        return self._standings[session_id]
+
+    def _standing(self, session_id: str) -> Standing:
         session, place = self._session(session_id), self.places[session_id]
         reservation = self._plan.reservation
         kept = tuple(reservation.kept) if reservation and reservation.session is session else ()

@@ -117,6 +117,7 @@ class Runner:
         pause, event = 0.5, None
         while True:
             try:
+                await self._sessions.store.database.flush()
                 event = event or await step(record)
                 self._sessions.apply(record.id, event)
                 return

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 
 from aliquot.control.access import Principal
 from aliquot.control.lifecycle import EVENT_NAMES, Event, transition
@@ -14,6 +15,7 @@ from aliquot.model.errors import InvalidInput, NotFound, quoted
 Observer = Callable[[SessionRecord], None]
 
 _RECENT_HISTORY = 1000
+_RECENT_ENDS = 200
 _MOST_CANDIDATES = 5
 
 
@@ -22,6 +24,8 @@ class Sessions:
         self.store = store
         self.last_id = store.last_history_id()
         self._live = {record.id: record for record in store.unfinished()}
+        self._just_ended: dict[str, SessionRecord] = {}
+        """Every listener is about to ask for these."""
         self._recent: deque[HistoryRecord] = deque(maxlen=_RECENT_HISTORY)
         self._observers: list[Observer] = []
         self._changed = asyncio.Event()
@@ -43,7 +47,7 @@ class Sessions:
 
     def add(self, records: Sequence[SessionRecord], also: Callable[[], None]) -> None:
         """All or none, together with whatever `also` writes."""
-        with self.store.transaction():
+        with self.store.transaction(flushed_later=True):
             also()
             added = [self.store.add(record) for record in records]
         for record, entry in added:
@@ -54,11 +58,11 @@ class Sessions:
         return self.get(session_id)
 
     def apply_all(self, events: Mapping[str, Event]) -> None:
-        """Commit first, all or none; the side effects follow from observers."""
+        """Commit first, all or none. The side effects follow from observers, after a flush."""
         if not events:
             return
         now, changes = time.time(), []
-        with self.store.transaction():
+        with self.store.transaction(flushed_later=True):
             for session_id, event in events.items():
                 before = self.get(session_id)
                 if (after := transition(before, event, now)) != before:
@@ -73,17 +77,24 @@ class Sessions:
         self._changed = asyncio.Event()
 
     def get(self, session_id: str) -> SessionRecord:
-        record = self._live.get(session_id) or self.store.get(session_id)
-        if record is None:
+        if (record := self._by_id(session_id)) is None:
             raise _not_found(session_id)
         return record
+
+    def _by_id(self, session_id: str) -> SessionRecord | None:
+        known = self._live.get(session_id) or self._just_ended.get(session_id)
+        return known or self.store.get(session_id)
+
+    def forget_ended(self) -> None:
+        """The store's copies of them have been changed."""
+        self._just_ended.clear()
 
     def find(self, principal: Principal, reference: str) -> SessionRecord:
         """By id; else the caller's own by name, an unfinished one before the latest ended; else by
         prefix. Whether the caller may open it is another question."""
         if "\0" in reference:
             raise _not_found(reference)
-        if record := self._live.get(reference) or self.store.get(reference):
+        if record := self._by_id(reference):
             return record
         own = (record for record in self._live.values() if record.owner == principal.name)
         found = [record for record in own if record.spec.name == reference]
@@ -115,13 +126,16 @@ class Sessions:
         if after >= self.last_id:
             return []
         if self._recent and self._recent[0].id <= after + 1:
-            return [entry for entry in self._recent if entry.id > after]
+            return list(takewhile(lambda entry: entry.id > after, reversed(self._recent)))[::-1]
         return self.store.history(after=after, limit=_RECENT_HISTORY)
 
     def _committed(self, record: SessionRecord, entry: HistoryRecord) -> None:
         is_observed = record.id in self._live or not record.state.ended
         if record.state.ended:
             self._live.pop(record.id, None)
+            self._just_ended[record.id] = record
+            if len(self._just_ended) > _RECENT_ENDS:
+                del self._just_ended[next(iter(self._just_ended))]
         else:
             self._live[record.id] = record
         self._recent.append(entry)

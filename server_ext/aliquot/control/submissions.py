@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from aliquot.control import admission, views
@@ -24,6 +25,7 @@ from aliquot.control.team import Team
 from aliquot.control.terms import Terms
 from aliquot.control.vfolders.mounts import Mounts
 from aliquot.db.records import SessionRecord
+from aliquot.engines.threads import to_the_end
 from aliquot.model.errors import Conflict, Forbidden, NotFound, quoted
 from aliquot.model.requests import ArrayRequest, Demand, PreviewRequest, SessionRequest
 from aliquot.model.resources import Resource
@@ -94,36 +96,47 @@ class Submissions:
         if request.mlflow and not (key and self._earlier(principal, key, specs)):
             run, login = await self._mlflow.servers.admit(principal, request, spec, hidden)
 
-        # No await until the commit, so nothing can change after the checks.
-        if key and (earlier := self._earlier(principal, key, specs)):
-            return earlier
-        if self._team.user(principal.name).is_disabled or spec.project not in self._team.projects:
+        ids, added = [secrets.token_hex(6) for _ in specs], False
+        try:
+            await to_the_end(partial(self._secrets.save, ids, hidden))
+            if key and (earlier := self._earlier(principal, key, specs)):
+                return earlier
+            specs = self._checked_last(principal, request, terms, specs)
+            now, keys = time.time(), [key, *[None] * (len(specs) - 1)]
+            records = [
+                SessionRecord(each, principal.name, spec, key, now, mlflow=run)
+                for each, spec, key in zip(ids, specs, keys, strict=True)
+            ]
+            self._mlflow.runs.keep_credentials(ids, login)
+            self._sessions.add(records, partial(self._record, principal, records[0]))
+            added = True
+        finally:
+            for each in () if added else ids:
+                self._secrets.erase(each)
+        self._scheduler.run()  # So that the answer already says where it runs, or why it waits.
+        await self._mlflow.runs.made(ids[0], _PATIENCE_FOR_A_RUN)
+        return [self._sessions.get(each) for each in ids]
+
+    def _checked_last(
+        self, principal: Principal, request: SessionRequest, terms: Terms, specs: list[SessionSpec]
+    ) -> list[SessionSpec]:
+        """With no await between this and the commit, so that nothing can change meanwhile."""
+        is_disabled = self._team.user(principal.name).is_disabled
+        if is_disabled or specs[0].project not in self._team.projects:
             raise Forbidden("Your user or your project has just been changed. Try again.")
         if terms.quotas:
             terms.check_queue(self._waiting(), len(specs))
         mounts, notes = self._mounts.admit(principal, request.mounts)
-        specs = [replace(each, mounts=mounts, notes=(*each.notes, *notes)) for each in specs]
-        detail = {"project": spec.project} | ({"mounts": _names(mounts)} if mounts else {})
-        now, keys = time.time(), [key, *[None] * (len(specs) - 1)]
-        records = [
-            SessionRecord(secrets.token_hex(6), principal.name, each, key, now, mlflow=run)
-            for each, key in zip(specs, keys, strict=True)
-        ]
-        target = specs[0].array.id if specs[0].array else records[0].id
-        try:
-            self._secrets.save([record.id for record in records], hidden)
-            self._mlflow.runs.keep_credentials([record.id for record in records], login)
-            self._sessions.add(
-                records,
-                lambda: self._audit.record(principal, "submit", target, True, **detail),
-            )
-        except BaseException:
-            for record in records:
-                self._secrets.erase(record.id)
-            raise
-        self._scheduler.run()  # So that the answer already says where it runs, or why it waits.
-        await self._mlflow.runs.made(records[0].id, _PATIENCE_FOR_A_RUN)
-        return [self._sessions.get(record.id) for record in records]
+        return [replace(each, mounts=mounts, notes=(*each.notes, *notes)) for each in specs]
+
+    def _record(self, principal: Principal, first: SessionRecord) -> None:
+        spec = first.spec
+        detail = {"project": spec.project} | (
+            {"mounts": _names(spec.mounts)} if spec.mounts else {}
+        )
+        self._audit.record(
+            principal, "submit", spec.array.id if spec.array else first.id, True, **detail
+        )
 
     async def preview(self, principal: Principal, size: PreviewRequest) -> Preview:
         replaced = self._sessions.find(principal, size.replaces) if size.replaces else None

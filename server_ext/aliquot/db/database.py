@@ -21,6 +21,7 @@ from aliquot.db.connecting import (
     writing,
 )
 from aliquot.db.copying import copy
+from aliquot.db.flushing import Flusher
 from aliquot.db.tables import REVISION
 from aliquot.model.errors import Unavailable
 
@@ -34,7 +35,8 @@ class Database:
         self.location, self.name = location, name_of(location)
         self.on_lost: Callable[[], object] = lambda: None
         """What is in memory may then be out of date, so the controller must start afresh."""
-        self._is_lost = False
+        self._is_lost, self._waits = False, True
+        self._flusher = Flusher(location) if isinstance(location, Path) else None
         if isinstance(location, Path):
             _examine_or_create(location)
         with ExitStack() as parts:
@@ -61,16 +63,23 @@ class Database:
         self._parts.close()
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        """Inside another, it is part of that one."""
+    def transaction(self, *, flushed_later: bool = False) -> Iterator[sa.Connection]:
+        """Inside another, it is part of that one.
+
+        Any commit survives the death of this process. With `flushed_later` it does not wait for
+        the disk, and survives a power cut only after `flush`, or after a later commit without.
+        """
         if self._is_lost:
             raise Unavailable("The controller has lost its database, and is starting again.")
         if self._connection.in_transaction():
             yield self._connection
             return
         try:
+            self._set_waiting(waits=not flushed_later)
             with self._connection.begin():
                 yield self._connection
+            if flushed_later and self._flusher:
+                self._flusher.note_commit()
         except sa.exc.DatabaseError as error:
             if is_damage(error):
                 raise damaged(self.location, cause_of(error)) from error
@@ -84,6 +93,17 @@ class Database:
                 self.on_lost()
             elif self._connection.in_transaction():  # Its commit has failed.
                 self._connection.rollback()
+
+    def _set_waiting(self, *, waits: bool) -> None:
+        if self._flusher and waits != self._waits:
+            driver: Any = self._connection.connection.driver_connection  # It begins nothing.
+            driver.execute(f"PRAGMA synchronous = {'FULL' if waits else 'NORMAL'}")
+            self._waits = waits
+
+    async def flush(self) -> None:
+        """Return once all that is committed is on the disk. Call it before acting or answering."""
+        if self._flusher:
+            await self._flusher.flush()
 
     def save(self, key: sa.Column[Any], row: Row) -> None:
         """Add the row, or replace the one that has its key."""
@@ -110,7 +130,8 @@ def _examine_or_create(file: Path) -> None:
     """A new file appears with its schema, so one without has lost it."""
     if not file.exists():
         with writing(file) as connection:
-            return revisions.create(connection)
+            revisions.create(connection)
+        return
     with snapshot(file) as connection:
         if revisions.revision_of(connection, str(file)) is None:
             raise damaged(file, "it is empty, or is not Aliquot's")

@@ -21,6 +21,17 @@ _UNFINISHED = [state for state in State if not state.ended]
 
 _sessions, _members, _history = tables.sessions.c, tables.members.c, tables.history.c
 
+# Every session runs these, and building one costs more than running it.
+_OF_ATTEMPT = (_members.session_id == sa.bindparam("of")) & (
+    _members.attempt == sa.bindparam("nth")
+)
+_ADD_SESSION = sa.insert(tables.sessions).returning(_sessions.arrival)
+_CHANGE_SESSION = sa.update(tables.sessions).where(_sessions.id == sa.bindparam("of"))
+_ADD_MEMBERS = sa.insert(tables.members)
+_CHANGE_MEMBERS = sa.update(tables.members).where(_OF_ATTEMPT)
+_REMOVE_MEMBERS = sa.delete(tables.members).where(_OF_ATTEMPT)
+_ADD_HISTORY = sa.insert(tables.history).returning(_history.id)
+
 
 class Store:
     def __init__(self, database: Database) -> None:
@@ -35,8 +46,7 @@ class Store:
         row |= {"name": record.spec.name, "project": record.spec.project}
         row["array_id"] = record.spec.array and record.spec.array.id
         with self.transaction() as connection:
-            insert = sa.insert(tables.sessions).returning(_sessions.arrival)
-            record = replace(record, arrival=connection.execute(insert, row).scalar_one())
+            record = replace(record, arrival=connection.execute(_ADD_SESSION, row).scalar_one())
             return record, _log(connection, record, "submitted", record.created_at)
 
     def save(
@@ -45,18 +55,18 @@ class Store:
         row = _RECORD.dump_python(after, mode="json", exclude={"arrival", "id"})
         row["name"] = after.spec.name
         members = row.pop("members")
-        of_attempt = (_members.session_id == after.id) & (_members.attempt == before.attempt)
+        of_attempt = {"of": after.id, "nth": before.attempt}
         with self.transaction() as connection:
-            connection.execute(sa.update(tables.sessions).where(_sessions.id == after.id), row)
+            connection.execute(_CHANGE_SESSION, row | {"of": after.id})
             if members and after.members != before.members:
                 shared = {"session_id": after.id, "attempt": after.attempt}
                 shared["granted_at"] = row["started_at"]
                 rows = [member | shared | {"rank": rank} for rank, member in enumerate(members)]
-                connection.execute(sa.delete(tables.members).where(of_attempt))
-                connection.execute(sa.insert(tables.members), rows)
+                connection.execute(_REMOVE_MEMBERS, of_attempt)
+                connection.execute(_ADD_MEMBERS, rows)
             if before.state.holds_grant and not after.state.holds_grant:
                 released = {"released_at": before.ended_at or now}
-                connection.execute(sa.update(tables.members).where(of_attempt), released)
+                connection.execute(_CHANGE_MEMBERS, of_attempt | released)
             return _log(connection, after, event, now)
 
     def get(self, session_id: str) -> SessionRecord | None:
@@ -185,5 +195,4 @@ def _log(connection: sa.Connection, record: SessionRecord, event: str, now: floa
         "reason": record.reason,
         "message": record.message,
     }
-    insert = sa.insert(tables.history).returning(_history.id)
-    return HistoryRecord(id=connection.execute(insert, row).scalar_one(), **row)
+    return HistoryRecord(id=connection.execute(_ADD_HISTORY, row).scalar_one(), **row)

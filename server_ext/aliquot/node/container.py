@@ -16,7 +16,6 @@ import os
 import signal
 import socket
 import sys
-import traceback
 from contextlib import suppress
 from glob import glob
 from typing import Any
@@ -84,7 +83,7 @@ class Init:
             if (pid := os.fork()) == 0:
                 self._listener.close()
                 connection.close()
-                os._exit(_supervise(files))
+                os._exit(supervisor.take_over(files[:3], _fit_to_the_image))
             self._supervisors.add(pid)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -134,22 +133,6 @@ def _usage(tree: list[int]) -> list[float]:
         len(stats),
         *(sum(int(each.get(f"{way}_bytes", 0)) for each in transfers) for way in ("read", "write")),
     ]
-
-
-def _supervise(files: list[int]) -> int:
-    try:
-        for number in (signal.SIGCHLD, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
-        for stream, file in enumerate(files[:3]):
-            os.dup2(file, stream)
-            os.close(file)
-        job, listener = supervisor.from_standard_streams()
-        _fit_to_the_image(job)
-        supervisor.Supervisor(job, listener).run()
-    except BaseException:
-        traceback.print_exc()
-        return 1
-    return 0
 
 
 def _fit_to_the_image(job: dict[str, Any]) -> None:

@@ -33,7 +33,8 @@ def write_status(folder: str, status: dict[str, Any]) -> None:
     with open(f"{path}.new", "w") as file:
         json.dump(status, file)
         file.flush()
-        os.fsync(file.fileno())
+        if status["state"] != PENDING:  # That one says no more than a lost file would.
+            os.fsync(file.fileno())
     os.replace(f"{path}.new", path)
 
 

@@ -1,6 +1,6 @@
 """One member's supervisor. It does what a container runtime would, and needs no controller.
 
-It reads its job as JSON from standard input, and gets a listening socket as standard output.
+It is given three files: its job as JSON, a listening socket, and one for its own errors.
 While that socket accepts, the member may have processes; once it does not, the status file is
 final. A connection sends one request:
 
@@ -19,7 +19,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -313,21 +313,23 @@ def _send(connection: socket.socket, data: bytes) -> None:
         connection.send(data)
 
 
-def from_standard_streams() -> tuple[dict[str, Any], socket.socket]:
-    listener = socket.socket(fileno=os.dup(sys.stdout.fileno()))
-    listener.setblocking(False)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    job = json.load(sys.stdin)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    return job, listener
-
-
-def main() -> None:
-    supervisor = Supervisor(*from_standard_streams())
-    if os.fork() == 0:  # Leave the controller's process tree.
-        supervisor.run()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+def take_over(streams: Sequence[int], adapt: Callable[[dict[str, Any]], None]) -> int:
+    """Make this process, just forked, a supervisor. Returns its exit code."""
+    try:
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        job_file, listening, errors = streams
+        with open(os.devnull) as nothing:
+            for stream, file in enumerate((nothing.fileno(), errors, errors)):
+                os.dup2(file, stream)
+        os.close(errors)
+        with open(job_file, "rb") as source:
+            job = json.load(source)
+        adapt(job)
+        listener = socket.socket(fileno=listening)
+        listener.setblocking(False)
+        Supervisor(job, listener).run()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0

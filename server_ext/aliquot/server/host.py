@@ -8,9 +8,11 @@ whichever process it is in.
 import asyncio
 import logging
 import os
+import resource
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Literal
 
 from aliquot.client import starting
@@ -20,6 +22,18 @@ from aliquot.model.errors import AliquotError, Unavailable
 log = logging.getLogger("aliquot")
 
 Mode = Literal["embedded", "foreground", "background"]
+
+
+_OPEN_FILES = 1 << 16
+
+
+def _allow_many_files() -> None:
+    """Each running member takes one, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Host:
@@ -88,6 +102,7 @@ class Host:
         from aliquot.control.controller import Controller
         from aliquot.server.api.application import serving
 
+        _allow_many_files()
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
 

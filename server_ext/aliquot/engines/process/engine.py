@@ -20,6 +20,7 @@ from aliquot.engines.process.member_folder import MemberFolder
 from aliquot.engines.process.mps import Daemons
 from aliquot.engines.process.other_accounts import OPEN_FOLDERS, OpenFolders, with_rights_of
 from aliquot.engines.process.ports import LOOPBACK
+from aliquot.engines.process.spawning import Spawner
 from aliquot.engines.process.supervised import Supervised, explained, remove_folders
 from aliquot.engines.protocol import (
     Capabilities,
@@ -47,6 +48,7 @@ class ProcessEngine(Supervised):
 
     def __init__(self, context: EngineContext) -> None:
         super().__init__(context)
+        self._spawner = Spawner()
         self._mps = Daemons(context.installation)
         self._open_folders = OpenFolders(context.controller_url)
         self._caches = {
@@ -89,6 +91,7 @@ class ProcessEngine(Supervised):
         raise InvalidInput("This machine and simulated nodes are set in aliquot.toml.")
 
     async def close(self) -> None:
+        self._spawner.close()
         self._open_folders.close()
         await super().close()
 
@@ -134,10 +137,9 @@ class ProcessEngine(Supervised):
         folder = self._folder(spec.ref)
         if spec.ref.node not in self._topologies:
             raise EngineError(f"The node {spec.ref.node} is no longer in the configuration.")
-        launcher = await asyncio.to_thread(logging_out.launcher)
         claim = await self._claim(spec)
         with explained("start the member"):
-            job = await to_the_end(partial(self._job, spec, launcher))
+            job, launcher = await to_the_end(partial(self._job, spec))
             folder.write_files(spec.files)
             if spec.input:
                 await self.put_input(spec.ref, content_of(spec.input))
@@ -145,9 +147,12 @@ class ProcessEngine(Supervised):
                 self._open_folders.hand_over(folder, account.uid)
             # No await from here to the spawn, so no cancellation gets in between.
             folder.write(job["status"])
-            await asyncio.to_thread(folder.spawn(job, launcher, claim).wait)
+            with folder.streams_for(job) as streams:
+                self._spawner.spawn(streams if claim is None else (*streams, claim), launcher)
 
-    def _job(self, spec: MemberSpec, launcher: Sequence[str]) -> dict[str, Any]:
+    def _job(self, spec: MemberSpec) -> tuple[dict[str, Any], Sequence[str]]:
+        """And what to put before its supervisor's command."""
+        launcher = logging_out.launcher()
         folder, topology = self._folder(spec.ref), self._topologies[spec.ref.node]
         confined = confinement.simulated(spec)
         if devices := self._devices_of(spec.ref.node):
@@ -159,7 +164,7 @@ class ProcessEngine(Supervised):
             for number, mount in enumerate(spec.mounts)
         ]
         job = build_job(spec, self._context, topology, confined, *places)
-        return job | {"vfolders": str(folder.vfolders), "mounts": mounts}
+        return job | {"vfolders": str(folder.vfolders), "mounts": mounts}, launcher
 
     def _join_mps(self, spec: MemberSpec, launcher: Sequence[str]) -> dict[str, str]:
         if spec.program.account:

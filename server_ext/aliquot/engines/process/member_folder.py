@@ -2,24 +2,18 @@
 
 import asyncio
 import json
-import os
 import socket
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import aliquot
 from aliquot.client.sockets import short_path
 from aliquot.engines.process.ports import LOOPBACK
 from aliquot.engines.protocol import Cause, Ending, EngineError, MemberRef, MemberStatus, Prepared
 from aliquot.model.resources import Limit
 from aliquot.node import status_file
 from aliquot.node.linux import file_in_memory
-
-_SUPERVISOR_VARIABLES = ("LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
 
 class MemberFolder:
@@ -58,7 +52,7 @@ class MemberFolder:
 
     @contextmanager
     def streams_for(self, job: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
-        """A supervisor's three standard streams.
+        """A supervisor's three files.
 
         The socket listens before the supervisor exists, so there is no moment at which a
         started member looks absent. The job holds secrets, so it travels in memory.
@@ -75,25 +69,6 @@ class MemberFolder:
             job_file.write(json.dumps(job).encode())
             job_file.seek(0)
             yield job_file.fileno(), listener.fileno(), errors.fileno()
-
-    def spawn(
-        self, job: dict[str, Any], launcher: Sequence[str], claim: int | None
-    ) -> "subprocess.Popen[bytes]":
-        """Start the supervisor. The returned process exits as soon as it has detached."""
-        variables = {name: os.environ[name] for name in _SUPERVISOR_VARIABLES if name in os.environ}
-        variables["PYTHONPATH"] = str(Path(aliquot.__file__).parents[1])
-        python = [sys.executable, "-S", "-P", "-X", "utf8"]
-        with self.streams_for(job | {"claim": claim}) as (stdin, stdout, stderr):
-            return subprocess.Popen(
-                [*launcher, *python, "-m", "aliquot.node.supervisor", job["id"]],
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd="/",
-                env=variables,
-                pass_fds=() if claim is None else (claim,),
-                start_new_session=True,
-            )
 
     def open(self, request: dict[str, Any], files: Sequence[int] = ()) -> socket.socket | None:
         """Send a request and return its connection, or None if the supervisor is gone."""

@@ -370,8 +370,10 @@ class Supervised(ABC):
                     await asyncio.to_thread(file.write, chunk)
 
     async def get_result(self, ref: MemberRef) -> AsyncGenerator[bytes, None]:
+        if not os.path.lexists(result := self._folder(ref).result):  # noqa: ASYNC240
+            return
         try:
-            file = await self._for_member(ref, partial(_open_plain_file, self._folder(ref).result))
+            file = await self._for_member(ref, partial(_open_plain_file, result))
         except (OSError, EngineError):
             return
         with explained("read the member's result"), file:

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -90,6 +90,7 @@ class RequestHandler(BoundedBody, Authenticated):
         if route is None:
             raise web.HTTPError(405, f"This route takes {' or '.join(self.routes)}.")
         result = await self.dispatch(route, path, self.body)
+        await self.call.controller.database.flush()
         self.set_status(route.status)
         if isinstance(result, Download):
             await self.send_all(result.pieces, result.headers)
@@ -98,7 +99,13 @@ class RequestHandler(BoundedBody, Authenticated):
             self.write(result)
         elif result is not None:
             self.set_header("Content-Type", "application/json")
-            self.write(_as_json(result))
+            self.write(await self._json(result))
+
+    async def _json(self, result: object) -> bytes:
+        if not isinstance(result, list | Iterator):
+            return _as_json(result)
+        items = self.call.controller.turns.through(result)
+        return b"[%b]" % b",".join([_as_json(each) async for each in items])
 
     get = post = put = patch = delete = answer
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any
 
@@ -102,7 +103,7 @@ async def shutdown(call: Call) -> None:
 
 
 @route("GET", "nodes", Access.USER)
-async def nodes(call: Call) -> list[NodeView]:
+async def nodes(call: Call) -> Iterable[NodeView]:
     """List the nodes, with what is free and who holds the rest."""
     return await call.controller.nodes()
 
@@ -144,7 +145,7 @@ async def preview(call: Call, body: PreviewRequest) -> views.Preview:
 
 
 @route("GET", "sessions", Access.USER)
-async def sessions(call: Call, query: ListQuery) -> list[views.SessionView]:
+async def sessions(call: Call, query: ListQuery) -> Iterable[views.SessionView]:
     """List the caller's sessions in order of arrival."""
     known, whose = call.controller.sessions, None if query.everyone else call.principal.name
     if query.idempotency_key is not None:
@@ -153,7 +154,7 @@ async def sessions(call: Call, query: ListQuery) -> list[views.SessionView]:
         records = known.store.in_array(query.array)
     else:
         records = known.listed(whose, query.all * query.limit, whose)
-    return [call.view(record) for record in records]
+    return map(call.view, records)
 
 
 @route("POST", "sessions", Access.USER, status=201)
@@ -164,19 +165,19 @@ async def submit(call: Call, body: SessionRequest) -> views.SessionView:
 
 
 @route("POST", "arrays", Access.USER, status=201)
-async def submit_array(call: Call, body: ArrayRequest) -> list[views.SessionView]:
+async def submit_array(call: Call, body: ArrayRequest) -> Iterable[views.SessionView]:
     """Queue one session for each index: all of them, or none."""
-    return list(map(call.view, await call.controller.submissions.submit(call.principal, body)))
+    return map(call.view, await call.controller.submissions.submit(call.principal, body))
 
 
 @route("POST", "arrays/{name}/stop", Access.USER, audited=True)
-async def stop_array(call: Call, name: str) -> list[views.SessionView]:
+async def stop_array(call: Call, name: str) -> Iterable[views.SessionView]:
     """Begin to stop all the sessions of the array that has this id."""
     controller = call.controller
     if not (records := controller.sessions.store.in_array(name)):
         raise NotFound(f"No array has the id {quoted(name)}.")
     call.principal.require(Access.OVERSEER, records[0])
-    return list(map(call.view, controller.stop(call.principal, *records)))
+    return map(call.view, controller.stop(call.principal, *records))
 
 
 @route("GET", "sessions/{id}", Access.USER)

@@ -36,7 +36,7 @@ class Call:
     principal: Principal
 
     def view(self, record: SessionRecord) -> SessionView:
-        return self.controller.view(self.principal, record)
+        return self.controller.bulletin.session(self.principal, record)
 
 
 @dataclass(frozen=True)

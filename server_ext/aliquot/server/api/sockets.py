@@ -68,7 +68,7 @@ async def events(call: Call, query: EventQuery) -> Talk:
         )
         async with aclosing(stream):
             async for event in stream:
-                await socket.send(event.model_dump_json())
+                await socket.send(event)
 
     return talk
 
