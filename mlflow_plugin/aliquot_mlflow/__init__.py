@@ -1,4 +1,4 @@
-"""Aliquot's plugin for MLflow: the project backend `aliquot`, and artifacts in `vfolder://`."""
+"""Aliquot's plugin for MLflow: a project backend, a deployment target, and `vfolder://`."""
 
 # MLflow imports this package as it is imported itself, so the client loads only when it is used.
 from functools import cache

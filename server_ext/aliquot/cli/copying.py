@@ -22,10 +22,10 @@ _NAMED = 3
 
 
 def _report(arrivals: "Arrivals", root: Path) -> None:
-    names = [str(path.relative_to(root)) for path in arrivals.files]
-    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-    if names:
-        say(f"Fetched {', '.join(names[:_NAMED])}{more}.")
+    from aliquot.client.wording import first_few
+
+    if names := [str(path.relative_to(root)) for path in arrivals.files]:
+        say(f"Fetched {first_few(names, _NAMED)}.")
     for note in arrivals.notes:
         say(note)
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from aliquot.client.wording import clock, place_of, run_of
+from aliquot.client.wording import clock, first_few, place_of, run_of
 from aliquot.model.node_views import ForeignView, NodeView
 from aliquot.model.quantities import format_duration, format_size
 from aliquot.model.series_views import AmountsView, SessionSeries
@@ -21,9 +21,7 @@ NODE_HEADER = ("NODE", "POOL", "DEVICE", "FREE", "OF", "HELD BY")
 
 def session_row(session: SessionView) -> Row:
     elapsed = (session.ended_at or datetime.now(UTC)) - (session.started_at or session.created_at)
-    where = ", ".join(map(place_of, session.members[:_PLACES_SHOWN]))
-    if unshown := session.members[_PLACES_SHOWN:]:
-        where += f" and {len(unshown)} more"
+    where = first_few([place_of(each) for each in session.members], _PLACES_SHOWN)
     reason = session.reason
     if reason == "exit-code":
         reason = f"exit code {session.exit_code}"

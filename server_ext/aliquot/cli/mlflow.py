@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from aliquot.cli.calling import call
-from aliquot.cli.run import shared_flag
+from aliquot.cli.options import shared_flag
 from aliquot.cli.terminal import AsJson, print_json, print_table, say
 from aliquot.client.flags import merged_pairs
 

@@ -7,7 +7,8 @@ import typer
 
 from aliquot.cli.calling import call
 from aliquot.cli.terminal import AsJson, print_json, print_table, say
-from aliquot.model.errors import AliquotError, InvalidInput, quoted
+from aliquot.client.flags import merged_pairs
+from aliquot.model.errors import AliquotError
 
 if TYPE_CHECKING:
     from aliquot.client.api import Api
@@ -39,9 +40,7 @@ def add(
     from aliquot.model.requests import NodeRequest
     from aliquot.model.validation import validated
 
-    if bare := next((each for each in label or () if "=" not in each), None):
-        raise InvalidInput(f"--label {quoted(bare)} has no value. Write KEY=VALUE.")
-    labels = dict(each.split("=", 1) for each in label or ())
+    labels = merged_pairs(None, label, "--label")
     fields = {"name": name, "pool": pool, "labels": labels, "advertise": advertise}
     request = validated(NodeRequest, {"address": address, "shared": shared or (), **fields})
 

@@ -8,22 +8,12 @@ import typer
 from typer.core import TyperCommand
 
 from aliquot.cli.calling import call
+from aliquot.cli.options import option, options_of, shared_flag
 from aliquot.cli.terminal import print_json, say
-from aliquot.client.flags import FLAGS, merged_pairs
 from aliquot.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from aliquot.client.api import Api
-
-
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
-
-
-def shared_flag(name: str) -> Any:
-    flag = FLAGS[name]
-    spelling = "--" + name.replace("_", "-")
-    return typer.Option(spelling, metavar=flag.metavar, help=flag.help, show_default=False)
 
 
 class RunCommand(TyperCommand):
@@ -42,6 +32,7 @@ def _is_notebook(command: object) -> bool:
 
 
 def run(
+    context: typer.Context,
     command: Annotated[
         list[str] | None, typer.Argument(metavar="[--] COMMAND... | NOTEBOOK")
     ] = None,
@@ -69,16 +60,16 @@ def run(
     preemptible: Annotated[bool, shared_flag("preemptible")] = False,
     after: Annotated[list[str] | None, shared_flag("after")] = None,
     start_at: Annotated[str | None, shared_flag("start_at")] = None,
-    array: Annotated[str | None, _option("INDEXES", "A session for each, as in 0-9.")] = None,
-    array_limit: Annotated[int | None, _option("N", "How many of those run at once.")] = None,
+    array: Annotated[str | None, option("INDEXES", "A session for each, as in 0-9.")] = None,
+    array_limit: Annotated[int | None, option("N", "How many of those run at once.")] = None,
     name: Annotated[str | None, shared_flag("name")] = None,
     mlflow: Annotated[str | None, shared_flag("mlflow")] = None,
     parameter: Annotated[
         list[str] | None,
         typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="A notebook's parameter."),
     ] = None,
-    output: Annotated[str | None, _option("FILE", "A notebook's executed copy.")] = None,
-    file: Annotated[Path | None, _option("YAML", "Options and command; flags win.")] = None,
+    output: Annotated[str | None, option("FILE", "A notebook's executed copy.")] = None,
+    file: Annotated[Path | None, option("YAML", "Options and command; flags win.")] = None,
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Print the id and return.")
     ] = False,
@@ -90,44 +81,7 @@ def run(
     from aliquot.client.wording import how_it_waits, run_of
     from aliquot.model.requests import ArrayRequest
 
-    options: dict[str, Any] = {}
-    if file:
-        from aliquot.cli.session_file import read_session_file
-
-        options = read_session_file(file)
-    if gpu is not None or gpu_memory is not None:  # Either flag replaces the file's share.
-        options |= {"gpu": gpu, "gpu_memory": gpu_memory}
-    if members is not None or nodes is not None:
-        options |= {"members": members, "nodes": nodes}
-    flags = {
-        "command": command or None,
-        "gpu_model": gpu_model,
-        "cpu": cpu,
-        "memory": memory,
-        "image": image,
-        "environment": environment,
-        "workdir": workdir,
-        "pool": pool,
-        "project": project,
-        "time_limit": time_limit,
-        "retries": retries,
-        "name": name,
-        "mlflow": mlflow,
-        "share_devices": share_devices or None,
-        "priority": priority,
-        "preemptible": preemptible or None,
-        "after": after or None,
-        "start_at": start_at,
-        "array": array,
-        "array_limit": array_limit,
-    }
-    options |= {key: value for key, value in flags.items() if value is not None}
-    options["env"] = merged_pairs(options.get("env"), env, "--env")
-    options["secrets"] = merged_pairs(options.get("secrets"), secret, "--secret")
-    options["labels"] = merged_pairs(options.get("labels"), label, "--label")
-    options["selector"] = merged_pairs(options.get("selector"), selector, "--selector")
-    if mount and isinstance(options.setdefault("mounts", []), list):
-        options["mounts"] += mount
+    options = options_of(context.params, file, "parameter", "output", "detach", "as_json")
     if not command and not file:
         raise InvalidInput("There is no command. Try `aliquot run --gpu 0.25 -- python train.py`.")
     is_array = "array" in options

@@ -5,14 +5,13 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from aliquot.cli.calling import call
-from aliquot.cli.run import shared_flag
+from aliquot.cli.options import option, options_of, shared_flag
 from aliquot.cli.terminal import AsJson, print_json, print_table, say
-from aliquot.client.flags import merged_pairs
 from aliquot.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -28,11 +27,6 @@ app = typer.Typer(
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Do not wait until it is ready.")]
-_PAIRS = {"env": "env", "secret": "secrets", "label": "labels", "selector": "selector"}
-
-
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
 
 
 def _ask(work: Callable[["AsyncServices"], Awaitable[T]]) -> T:
@@ -94,11 +88,11 @@ def _deploy(
     context: typer.Context,
     name: Name,
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
-    replicas: Annotated[int | None, _option("N", "By default one.")] = None,
-    health: Annotated[str | None, _option("PATH", "Answers 200 when a replica is well.")] = None,
-    port: Annotated[int | None, _option("N", "If it does not listen on {port}.")] = None,
-    start_timeout: Annotated[str | None, _option("TIME", "To become healthy: 10m.")] = None,
-    drain_timeout: Annotated[str | None, _option("TIME", "To finish its answers: 5m.")] = None,
+    replicas: Annotated[int | None, option("N", "By default one.")] = None,
+    health: Annotated[str | None, option("PATH", "Answers 200 when a replica is well.")] = None,
+    port: Annotated[int | None, option("N", "If it does not listen on {port}.")] = None,
+    start_timeout: Annotated[str | None, option("TIME", "To become healthy: 10m.")] = None,
+    drain_timeout: Annotated[str | None, option("TIME", "To finish its answers: 5m.")] = None,
     resend: Annotated[
         bool | None, typer.Option(help="Try another replica if one breaks off.", show_default=False)
     ] = None,
@@ -118,27 +112,16 @@ def _deploy(
     pool: Annotated[str | None, shared_flag("pool")] = None,
     project: Annotated[str | None, shared_flag("project")] = None,
     priority: Annotated[int | None, shared_flag("priority")] = None,
-    file: Annotated[Path | None, _option("YAML", "Options and command; flags win.")] = None,
+    file: Annotated[Path | None, option("YAML", "Options and command; flags win.")] = None,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    from aliquot.cli.session_file import read_session_file
-
-    options: dict[str, Any] = read_session_file(file) if file else {}
-    if gpu is not None or gpu_memory is not None:  # Either flag replaces the file's share.
-        options |= {"gpu": None, "gpu_memory": None}
-    apart = {*_PAIRS, "name", "command", "mount", "file", "detach", "as_json"}
-    flags = {key: value for key, value in context.params.items() if key not in apart}
-    options |= {key: value for key, value in flags.items() if value is not None}
+    options = options_of(context.params, file, "detach", "as_json")
     if environment and os.path.isdir(environment):
         options["environment"] = os.path.abspath(environment)
-    for flag, key in _PAIRS.items():
-        options[key] = merged_pairs(options.get(key), context.params[flag], f"--{flag}") or None
-    if mount and isinstance(options.setdefault("mounts", []), list):
-        options["mounts"] += mount
-    options.pop("name", None)
+    del options["name"]
     words = options.pop("command", None)
-    if not (words := command or words) and context.info_name == "create":
+    if not words and context.info_name == "create":
         raise InvalidInput("There is no command. Put one after `--`, that listens on {port}.")
 
     def change(services: "AsyncServices") -> Awaitable["ServiceView"]:
@@ -183,7 +166,7 @@ def list_services(as_json: AsJson = False) -> None:
 def call_service(
     name: Name,
     path: Annotated[str, typer.Argument(metavar="[PATH]")] = "",
-    data: Annotated[str | None, _option("JSON", "To post; - reads standard input.")] = None,
+    data: Annotated[str | None, option("JSON", "To post; - reads standard input.")] = None,
 ) -> None:
     """Send one request, and print the answer as it comes."""
     given = None if data is None else os.fsencode(data)

@@ -61,10 +61,8 @@ def ssh(
 
     session_id, host = call(find)
     options = [f"-o{name}={value}" for name, value in _settings().items()]
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores them, and ssh would inherit it.
+    # Python ignores these, and ssh would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, ["ssh", *options, f"{host}.{session_id}{_DOMAIN}", *(arguments or ())])
 

@@ -14,6 +14,7 @@ from aliquot.model.validation import validated
 from aliquot.model.vfolders import parse_mount
 
 Tier = Literal["memory", "ssd", "disk"]
+Progress = Callable[[list[CachedView]], object]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 
@@ -42,12 +43,13 @@ class AsyncCache:
         return await self.until_warm(begun) if wait else begun
 
     async def until_warm(
-        self, begun: Sequence[CachedView], progress: Callable[[list[CachedView]], object] = len
+        self, begun: Sequence[CachedView], progress: Progress | None = None
     ) -> list[CachedView]:
         """Raises `Conflict` if it has failed, or was stopped, on any node."""
         ours, now, pause = set(map(_key, begun)), list(begun), _FIRST_PAUSE
         while any(each.state == "warming" for each in now):
-            progress(now)
+            if progress:
+                progress(now)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
             now = [
@@ -105,7 +107,7 @@ class Cache:
         return run(self._async().warm(data, nodes, tier=tier, pin=pin, wait=wait))
 
     def until_warm(
-        self, begun: Sequence[CachedView], progress: Callable[[list[CachedView]], object] = len
+        self, begun: Sequence[CachedView], progress: Progress | None = None
     ) -> list[CachedView]:
         return run(self._async().until_warm(begun, progress))
 

@@ -137,6 +137,9 @@ class Mlflow:
         """Run a server as a session, unless one runs; and by default wait until it answers."""
         return run(self._current().start(project, wait=wait, **options))
 
+    def until_ready(self, project: str | None = None) -> MlflowServerView:
+        return run(self._current().until_ready(project))
+
     def stop(self, project: str | None = None) -> MlflowServerView:
         """Its data stays in its vfolder."""
         return run(self._current().stop(project))

@@ -33,11 +33,8 @@ class Parcel:
             await asyncio.to_thread(parcel.pack, file, self.program, self.settings, self.content)
             changes: dict[str, object] = {"input": await api.upload(file)}
         if not (request.image or request.environment) and (image := await _own_image(api)):
-            python, *rest = request.command
-            changes |= {
-                "image": image,
-                "command": (python, "--", *rest),
-            }  # It has this very Python.
+            python, *rest = request.command  # That image has this very Python.
+            changes |= {"image": image, "command": (python, "--", *rest)}
         return request.model_copy(update=changes)
 
     async def submit(self, api: Api, options: Mapping[str, Any]) -> SessionView:

@@ -1,5 +1,6 @@
 """Phrases about a session, for a terminal and for a notebook alike."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from aliquot.model.states import Reason
@@ -8,6 +9,11 @@ from aliquot.model.views import MemberView, MlflowRunView, SessionView
 
 def clock(time: datetime | None) -> str | None:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """As in `a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def place_of(member: MemberView) -> str:

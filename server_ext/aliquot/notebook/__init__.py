@@ -1,1 +1,1 @@
-"""The kernel provisioner and its kernelspecs."""
+"""What runs beside a notebook: the kernel provisioner, the magics and their views."""

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from aliquot.client import background_loop, calls
+from aliquot.client.wording import first_few
 from aliquot.client.working_copy import Arrivals
 from aliquot.model.errors import AliquotError, Conflict
 from aliquot.model.text import as_name
@@ -109,13 +110,16 @@ class Ranks:
     def sync(self) -> None:
         gang = self._started()
         if files := background_loop.run(gang.sync_files()):
-            print(f"Sent {_listed(files[0])}." if files[0] else "No file has changed here.")
+            print(
+                f"Sent {first_few(files[0], _NAMED)}." if files[0] else "No file has changed here."
+            )
             _report(files[1])
         elif gang.view.workdir is None:
             raise Conflict("The ranks' machine does not have this folder. Start them with --image.")
         answers = self._call("reload()", "all").values()
         modules = {name for rank in answers for name in pickling.loads(_take_value(rank))}
-        print(f"Reloaded {_listed(sorted(modules))}." if modules else "No module needs reloading.")
+        names = first_few(sorted(modules), _NAMED)
+        print(f"Reloaded {names}." if modules else "No module needs reloading.")
 
     def present(self) -> Gang:
         off = " Or `%aliquot auto off` runs cells here." * self.auto.is_on
@@ -157,14 +161,8 @@ def _take_value(rank: Rank) -> bytes:
     return value or b""
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (
-        f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-    )
-
-
 def _report(arrivals: Arrivals) -> None:
-    if arrivals.files:
-        print(f"Fetched {_listed([os.path.relpath(path) for path in arrivals.files])}.")
+    if names := [os.path.relpath(path) for path in arrivals.files]:
+        print(f"Fetched {first_few(names, _NAMED)}.")
     for note in arrivals.notes:
         print(note, file=sys.stderr)
