@@ -88,6 +88,12 @@ def test_a_session_is_found_by_prefix_or_name(client, tmp_path):
             client.session(absent)
 
 
+def test_an_empty_name_is_said_to_be_that(client):
+    for method in (client.apps.close, client.apps.ticket, client.drain, client.remove_node):
+        with pytest.raises(aliquot.NotFound, match="cannot be empty"):
+            method("")
+
+
 def test_a_member_inherits_our_folder_and_variables_as_secrets(
     client, shared_site, tmp_path, monkeypatch
 ):

@@ -34,6 +34,7 @@ from aliquot.model import http
 from aliquot.model.errors import (
     AliquotError,
     InvalidInput,
+    NotFound,
     Unauthenticated,
     Unavailable,
     error_for,
@@ -159,6 +160,8 @@ class Connection:
         is_slow: bool = False,
     ) -> httpx.Response:
         """A request that must succeed."""
+        if "" in target.partition("?")[0].split("/"):  # That would be another route, or none.
+            raise NotFound("A name or an id cannot be empty.")
 
         async def attempt() -> httpx.Response:
             return self.checked(await self.send(method, target, content, headers, is_slow=is_slow))
