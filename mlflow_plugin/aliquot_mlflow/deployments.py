@@ -182,6 +182,8 @@ class AliquotDeploymentClient(BaseDeploymentClient):
         except aliquot.AliquotError as error:
             if not isinstance(error, aliquot.Unavailable):  # It may have been taken after all.
                 _files().rm(copy, recursive=True)
+                with suppress(OSError):  # It stays if it has the copies of earlier revisions.
+                    _files().rmdir(f"{vfolder}/{name}")
             raise
 
     def _vfolder(self) -> str:

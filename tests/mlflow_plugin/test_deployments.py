@@ -60,6 +60,11 @@ def test_a_model_answers_while_a_replica_is_killed_and_while_it_is_updated(site,
 
     with pytest.raises(MlflowException, match="not a model"):
         deployments.update_deployment("times", str(site.home / "machine.json"))
+    for name in ("times", "too-large"):
+        with pytest.raises(MlflowException):
+            deployments.create_deployment(name, str(site.work / "m2"), config={"gpu": 9})
+    kept = site.files().ls("mlflow-deployments", detail=False)
+    assert kept == ["mlflow-deployments/times"]
     for _ in range(2):
         deployments.delete_deployment("times")
     assert (client.sessions(), site.files().ls("mlflow-deployments")) == ([], [])
@@ -67,6 +72,6 @@ def test_a_model_answers_while_a_replica_is_killed_and_while_it_is_updated(site,
 
 @pytest.mark.parametrize("key", ["name", "command", "labels"])
 def test_a_wrong_option_is_refused_before_the_model_is_copied(site, key):
-    site.with_one_gpu().start_controller()
     with pytest.raises(MlflowException, match=f"config: .*{key}"):
         get_deploy_client("aliquot").create_deployment("times", "absent", config={key: "word"})
+    assert not site.is_served()
