@@ -1,13 +1,13 @@
-"""The sidebar over 200 nodes and 5,000 sessions."""
+"""The sidebar and the dashboard over 200 nodes and 5,000 sessions."""
 
 from playwright.sync_api import expect
 
 from tests.support import crowd
-from tests.support.browser import Lab
+from tests.support.browser import DashboardLab
 from tests.support.waiting import eventually
 
 
-class WatchedLab(Lab):
+class WatchedLab(DashboardLab):
     """It notes all that the extension sends, and its clock can be put forward."""
 
     def enter(self, server):
@@ -38,10 +38,16 @@ class WatchedLab(Lab):
         eventually(lambda: self.page.evaluate("true") and len(self._measured) >= goal)
 
 
-def test_it_draws_one_page_and_asks_nothing_while_nothing_changes(site, open_lab):
+def test_a_crowd_is_shown_a_page_at_a_time(site, open_lab):
+    """It is slow to gather, so both look at the same one."""
     server = crowd.with_many_nodes(site).lab()
     crowd.submit_sweeps(site)
     lab = open_lab(server, WatchedLab)
+    the_sidebar_draws_one_page_and_asks_nothing_while_nothing_changes(site, lab)
+    the_dashboard_is_paged_and_searched(lab)
+
+
+def the_sidebar_draws_one_page_and_asks_nothing_while_nothing_changes(site, lab):
     sidebar, names = lab.sidebar, lab.sidebar.locator(".aq-Node-name")
     expect(sidebar).to_contain_text("200 nodes · 1560 of 1600 GPUs free")
     expect(sidebar).to_contain_text("of 4980 waiting")
@@ -74,3 +80,17 @@ def test_it_draws_one_page_and_asks_nothing_while_nothing_changes(site, open_lab
     with lab.page.expect_request("**/previews*"):
         lab.command("aliquot:show-sidebar")
     assert lab.sent != []
+
+
+def the_dashboard_is_paged_and_searched(lab):
+    lab.command("aliquot:dashboard")
+    expect(lab.board.get_by_label("The cluster now")).to_contain_text("4,980 waiting")
+    nodes = lab.view("Nodes")
+    lab.press("Next")
+    expect(nodes.get_by_role("navigation")).to_contain_text("13\N{EN DASH}24 of 200")
+    nodes.get_by_role("searchbox").fill("gpu199")
+    expect(nodes.get_by_role("heading", level=2)).to_have_text(["gpu199"])
+    queue = lab.view("Queue")
+    expect(lab.rows("Waiting sessions")).to_have_count(25)
+    queue.get_by_role("searchbox").fill("sweep3")
+    expect(queue.get_by_role("navigation")).to_contain_text("1\N{EN DASH}25 of 996")

@@ -17,12 +17,11 @@ from aliquot.model.quantities import GiB
 from aliquot.model.resources import Resources
 from tests.driver import Driver
 from tests.support.accessibility import serious_violations
-from tests.support.browser import Lab, chromium
+from tests.support.browser import DASHBOARD, DashboardLab, chromium
 from tests.support.records import queued, ran
 from tests.support.site import Site, pid_of
 from tests.support.waiting import eventually, in_state
 
-DASHBOARD = "#aliquot-dashboard"
 VIEWS = "Nodes", "Over time", "Queue", "Timeline", "Storage", "Usage", "Team"
 HTML = "<img src=x onerror=alert(1)>"
 SLEEP = ["sleep", "3600"]
@@ -45,30 +44,6 @@ PAST = [  # Name, owner, project, GPUs, and from and until how many minutes ago.
 ]
 HAS_PAINT = """canvas => canvas.getContext('2d')
     .getImageData(0, 0, canvas.width, canvas.height).data.some(value => value > 0)"""
-
-
-class DashboardLab(Lab):
-    @property
-    def board(self):
-        return self.page.locator(DASHBOARD)
-
-    def view(self, title):
-        self.board.get_by_role("tab", name=title).click()
-        panel = self.board.get_by_role("tabpanel", name=title)
-        expect(panel).to_be_visible()
-        expect(panel.get_by_text("Asking the controller")).to_have_count(0)
-        return panel
-
-    def rows(self, table, text=None):
-        return self.board.get_by_role("table", name=table).locator("tbody tr", has_text=text)
-
-    def press(self, name):
-        self.board.get_by_role("button", name=name, exact=True).click()
-
-    def submit(self, button, **fields):
-        for label, text in fields.items():
-            self.fill(label.replace("_", " "), text)
-        self.answer(button)
 
 
 @contextmanager
@@ -274,26 +249,6 @@ def test_a_user_sees_the_outlines_of_others_and_nothing_to_administer(team):
     expect(lab.rows("Waiting sessions").get_by_role("button")).to_have_text(["large"])
     expect(lab.view("Nodes").get_by_role("button", name=re.compile("Drain|Add"))).to_have_count(0)
     lab.command("aliquot:log-out")
-
-
-def test_200_nodes_and_5000_sessions_are_paged_and_searched(site, browser):
-    site.configure("".join(f'[nodes.n{n:03}]\nsimulate = "demo"\n' for n in range(200)))
-    server = site.lab()
-    for n in range(5):
-        site.client().submit_array(
-            SLEEP, range(1000), name=f"sweep{n}", gpu=1, start_at="2099-01-01T00:00Z"
-        )
-    with opened(browser, server) as lab:
-        expect(lab.board.get_by_label("The cluster now")).to_contain_text("5,000 waiting")
-        nodes = lab.view("Nodes")
-        lab.press("Next")
-        expect(nodes.get_by_role("navigation")).to_contain_text("13\N{EN DASH}24 of 200")
-        nodes.get_by_role("searchbox").fill("n199")
-        expect(nodes.get_by_role("heading", level=2)).to_have_text(["n199"])
-        queue = lab.view("Queue")
-        expect(lab.rows("Waiting sessions")).to_have_count(25)
-        queue.get_by_role("searchbox").fill("sweep3")
-        expect(queue.get_by_role("navigation")).to_contain_text("1\N{EN DASH}25 of 1,000")
 
 
 @pytest.mark.full

@@ -18,7 +18,14 @@ total.item()"""
 
 
 @pytest.fixture
-def own(site):
+def own(shared_site, client):
+    with Notebook(shared_site) as notebook:
+        yield notebook
+
+
+@pytest.fixture
+def apart(site):
+    """With a controller that it has started itself, and may lose."""
     with Notebook(site.with_one_gpu()) as notebook:
         yield notebook
 
@@ -29,11 +36,13 @@ def pids_of(notebook):
 
 
 @pytest.mark.full
-def test_a_rank_that_raises_or_is_killed_before_an_all_reduce_hangs_nothing(site, own):
+def test_a_rank_that_raises_or_is_killed_before_an_all_reduce_hangs_nothing(
+    shared_site, client, own
+):
     own.run("%aliquot start --members 2 --gpu 0.5 --share-devices")
     assert own.run(JOIN).lines[-1] == "[0-1] 2.0"
-    before, pids = site.json("show", "ranks"), pids_of(own)
-    rival = site.client().submit(["true"], gpu=1)
+    before, pids = shared_site.json("show", "ranks"), pids_of(own)
+    rival = client.submit(["true"], gpu=1)
 
     cell = own.fails("%%distributed\nassert rank == 0, 'bad batch'\ndist.all_reduce(total)")
     assert cell.lines[-3:-1] == [
@@ -65,12 +74,12 @@ def test_a_rank_that_raises_or_is_killed_before_an_all_reduce_hangs_nothing(site
     assert "RankError: Rank 1 was ended by SIGKILL." in cell.finish("error").lines
     assert cell.lines[-1].startswith("`%aliquot restart`")
     own.run("%aliquot restart")
-    after = site.json("show", "ranks")
+    after = shared_site.json("show", "ranks")
     assert (after["attempt"], after["run"], after["members"]) == (1, 3, before["members"])
     assert rival.state == "queued"
 
 
-def test_a_member_that_goes_over_its_memory_is_named_and_restarts_on_its_grant(site, own):
+def test_a_member_that_goes_over_its_memory_is_named_and_restarts_on_its_grant(shared_site, own):
     own.run("%aliquot start --members 2 --memory 300MiB")
     cell = own.fails(
         "%%distributed\nimport time\nif rank: hog = b'x' * (600 << 20); time.sleep(99)"
@@ -80,13 +89,13 @@ def test_a_member_that_goes_over_its_memory_is_named_and_restarts_on_its_grant(s
     assert own.run("%%distributed --ranks 0\n'alive'").lines == ["[0] 'alive'"]
     own.run("%aliquot restart")
     assert own.run("%%distributed\n'time' in dir()").lines == ["[0-1] False"]
-    assert site.json("show", "ranks")["attempt"] == 1
+    assert shared_site.json("show", "ranks")["attempt"] == 1
 
 
 @pytest.mark.parametrize("how", ["crash", "shutdown"])
-def test_the_ranks_end_with_the_notebook_s_kernel(site, own, how):
+def test_the_ranks_end_with_the_notebook_s_kernel(client, own, how):
     own.run(f"%aliquot start --gpu 1 --grace {'1s' if how == 'crash' else '1h'}")
-    (pid,), session = pids_of(own), site.client().session("ranks")
+    (pid,), session = pids_of(own), client.session("ranks")
     if how == "crash":
         own.send("%%distributed\nprint('busy')\nwhile True: pass").until_shown("busy")
         os.kill(own.manager.provisioner.pid, signal.SIGKILL)
@@ -94,12 +103,12 @@ def test_the_ranks_end_with_the_notebook_s_kernel(site, own, how):
         own.client.shutdown()
     assert session.wait(60).reason == {"crash": "client-lost", "shutdown": "stopped"}[how]
     assert is_gone(pid)
-    assert site.client().nodes()[0].gpus[0].free == 1
+    assert client.nodes()[0].gpus[0].free == 1
 
 
-def test_a_controller_that_is_killed_loses_no_output_and_runs_nothing_twice(site, own):
-    own.run("%aliquot start")
-    cell = own.send("""%%distributed
+def test_a_controller_that_is_killed_loses_no_output_and_runs_nothing_twice(site, apart):
+    apart.run("%aliquot start")
+    cell = apart.send("""%%distributed
 import pathlib, time
 runs = globals().get("runs", 0) + 1
 count = 0
@@ -111,41 +120,41 @@ while not pathlib.Path("enough").exists():
     eventually(site.is_served)  # The notebook starts another.
     (site.work / "enough").touch()
     cell.finish()
-    own.run("%aliquot pull runs count")
-    runs, count = own.value("(runs, count)")
+    apart.run("%aliquot pull runs count")
+    runs, count = apart.value("(runs, count)")
     assert runs == 1
     assert [line for line in cell.lines if "Warning" not in line] == [
         f"[0] {number + 1}" for number in range(count)
     ]
 
 
-def test_a_start_says_why_it_waits_and_an_interrupt_leaves_the_queue(site, own):
-    holder = site.start_controller().submit(until_file(site.work / "never"), gpu=1, name="holder")
+def test_a_start_says_why_it_waits_and_an_interrupt_leaves_the_queue(shared_site, client, own):
+    holder = client.submit(until_file(shared_site.work / "never"), gpu=1, name="holder")
     cell = own.send("%aliquot start --gpu 0.5").until_shown("It waits in place 1. Needs 0.5 GPU")
     own.manager.interrupt_kernel()
     assert "is cancelled" in cell.finish("error").text
-    assert [each.name for each in site.client().sessions()] == ["holder"]
+    assert [each.name for each in client.sessions()] == ["holder"]
 
     cell = own.send("%aliquot start --gpu 0.5 --auto").until_shown("It waits")
     holder.stop()
     assert "Rank 0 is ready." in cell.finish().lines
     own.run("file = open('unflushed', 'w'); file.write('kept')")
     own.run("%aliquot stop")
-    assert (site.work / "unflushed").read_text() == "kept"
+    assert (shared_site.work / "unflushed").read_text() == "kept"
     assert "cancelled" in cell.lines[0]
-    assert site.client().sessions() == []
+    assert client.sessions() == []
 
     own.run("%aliquot start")
     cell = own.send("%%distributed\nprint('busy')\nwhile True: pass").until_shown("busy")
-    site.client().session("ranks").stop()
+    client.session("ranks").stop()
     assert "Rank 0 ended with the session. Stopped by" in cell.finish("error").text
     assert "The ranks have ended" in own.fails("%%distributed\n1").text
 
 
-def test_ranks_that_cannot_start_say_why_and_hold_nothing(site, own):
-    site.run("python", "-m", "venv", "--without-pip", "bare")
+def test_ranks_that_cannot_start_say_why_and_hold_nothing(shared_site, client, own):
+    shared_site.run("python", "-m", "venv", "--without-pip", "bare")
     assert "has no ipykernel" in own.fails("%aliquot start --environment ./bare").text
-    eventually(lambda: not site.client().sessions())
+    eventually(lambda: not client.sessions())
 
 
 def test_idle_ranks_are_reclaimed_but_not_during_a_quiet_cell(site):

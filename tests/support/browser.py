@@ -10,6 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.waiting import eventually
 
+DASHBOARD = "#aliquot-dashboard"
+
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
 _ANOTHER_NOTEBOOK_IS_IN_FRONT = """id => {
@@ -147,3 +149,27 @@ class Lab:
         if folder := os.environ.get("ALIQUOT_SCREENSHOTS"):
             self.page.mouse.move(700, 15)
             self.page.screenshot(path=Path(folder, f"{name}.png"), animations="disabled")
+
+
+class DashboardLab(Lab):
+    @property
+    def board(self):
+        return self.page.locator(DASHBOARD)
+
+    def view(self, title):
+        self.board.get_by_role("tab", name=title).click()
+        panel = self.board.get_by_role("tabpanel", name=title)
+        expect(panel).to_be_visible()
+        expect(panel.get_by_text("Asking the controller")).to_have_count(0)
+        return panel
+
+    def rows(self, table, text=None):
+        return self.board.get_by_role("table", name=table).locator("tbody tr", has_text=text)
+
+    def press(self, name):
+        self.board.get_by_role("button", name=name, exact=True).click()
+
+    def submit(self, button, **fields):
+        for label, text in fields.items():
+            self.fill(label.replace("_", " "), text)
+        self.answer(button)
