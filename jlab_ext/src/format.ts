@@ -4,11 +4,13 @@ import { Vfolder } from './api/vfolders';
 const COLOURS = 6;
 const PLACES_NAMED = 4;
 /** The event stream keeps only so many places of a queue up to date. */
-const PLACES_FOLLOWED = 100;
+export const PLACES_FOLLOWED = 100;
 const colours = new Map<string, number>();
 
+/** From a few bytes to a cluster's worth, and never rounded up. */
 export function formatSize(bytes: number): string {
-  const [unit, scale] = bytes >= 2 ** 30 ? ['GiB', 2 ** 30] : ['MiB', 2 ** 20];
+  const units = Object.entries({ TiB: 2 ** 40, GiB: 2 ** 30, MiB: 2 ** 20, KiB: 2 ** 10 });
+  const [unit, scale] = units.find(([, scale]) => bytes >= scale) ?? ['B', 1];
   return `${Math.floor((bytes / scale) * 10) / 10} ${unit}`;
 }
 
@@ -36,6 +38,11 @@ export function describeUsage(usage: Usage): string {
   ]
     .filter(Boolean)
     .join(' · ');
+}
+
+/** Labels or variables, each as in "rack=a". */
+export function pairsOf(record: Record<string, string>): string[] {
+  return Object.entries(record).map(pair => pair.join('='));
 }
 
 /** With its owner, if that is someone else. */

@@ -1,10 +1,10 @@
-import { Dialog, Notification, showDialog, showErrorMessage } from '@jupyterlab/apputils';
-import { ReactWidget } from '@jupyterlab/ui-components';
+import { Notification, showErrorMessage } from '@jupyterlab/apputils';
 import * as React from 'react';
 
 import { Login, messageOf } from './api/client';
 import { LoginForm } from './components/LoginForm';
 import { CommandIds, Context } from './context';
+import { ask, FormProps } from './dialogs';
 
 export function addLoginCommands({ commands, store }: Context): void {
   const attachment = () => store.snapshot().attachment;
@@ -15,7 +15,8 @@ export function addLoginCommands({ commands, store }: Context): void {
     execute: async () => {
       let login: Login | null = { url: attachment()?.url ?? '', key: '', ca_file: null };
       let problem: string | null = null;
-      while ((login = await askForLogin(login, problem))) {
+      const form = (props: FormProps<Login>) => <LoginForm {...props} problem={problem} />;
+      while ((login = await ask<Login>("Log In to a Team's Controller", 'Log In', login, form))) {
         try {
           Notification.info(await store.api.logIn(login), { autoClose: 8000 });
           return store.hurry();
@@ -35,15 +36,4 @@ export function addLoginCommands({ commands, store }: Context): void {
         error => showErrorMessage('Cannot Log Out', messageOf(error))
       )
   });
-}
-
-async function askForLogin(initial: Login, problem: string | null): Promise<Login | null> {
-  let login = initial;
-  const form = <LoginForm initial={initial} problem={problem} onChange={each => (login = each)} />;
-  const body = ReactWidget.create(form);
-  body.addClass('aq-SizeDialog');
-  const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: 'Log In' })];
-  const title = "Log In to a Team's Controller";
-  const { button } = await showDialog({ title, body, buttons, focusNodeSelector: 'input' });
-  return button.accept ? login : null;
 }

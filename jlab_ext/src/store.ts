@@ -250,11 +250,7 @@ export function useCluster(store: Store): ClusterState {
   return useSyncExternalStore(store.subscribe, store.snapshot);
 }
 
-export function useMeasurements(store: Store): Measurements {
-  return useSyncExternalStore(store.subscribe, store.measurements);
-}
-
-/** Unlike `useMeasurements`, it does not draw again for every other node's. */
+/** It does not draw again for the measurements of other nodes. */
 export function useTelemetry(store: Store, node: string): Telemetry | undefined {
   return useSyncExternalStore(store.subscribe, () => store.measurements()[node]);
 }

@@ -1,14 +1,11 @@
 import * as React from 'react';
 
 import { Login } from '../api/client';
+import { FormProps } from '../dialogs';
 import { Notice } from './Message';
 
-export function LoginForm(props: {
-  initial: Login;
-  problem: string | null;
-  onChange: (login: Login) => void;
-}): JSX.Element {
-  const [login, setLogin] = React.useState(props.initial);
+export function LoginForm(props: FormProps<Login> & { problem: string | null }): JSX.Element {
+  const { value, onChange, problem } = props;
   const field = (name: keyof Login, label: string, placeholder: string) => (
     <label className="aq-Field">
       {label}
@@ -17,12 +14,9 @@ export function LoginForm(props: {
         autoComplete="off"
         spellCheck={false}
         placeholder={placeholder}
-        value={login[name] ?? ''}
-        onChange={event => {
-          const changed = { ...login, [name]: event.target.value };
-          setLogin(changed);
-          props.onChange(changed);
-        }}
+        required={name === 'url'}
+        value={value[name] ?? ''}
+        onChange={event => onChange({ ...value, [name]: event.target.value })}
       />
     </label>
   );
@@ -31,7 +25,7 @@ export function LoginForm(props: {
       {field('url', 'Address', 'https://gpu1:8765')}
       {field('key', 'Key', 'from your administrator')}
       {field('ca_file', 'Certificate file', 'only if your team made its own')}
-      {props.problem && <Notice kind="error" text={props.problem} />}
+      {problem && <Notice kind="error" text={problem} />}
     </div>
   );
 }

@@ -1,10 +1,11 @@
 import * as React from 'react';
 
 import { Node, Preview, Session } from '../api/client';
-import { colourOf, formatSize } from '../format';
+import { colourOf, formatSize, pairsOf } from '../format';
 import { hasEnded, Store, useCluster, useTelemetry } from '../store';
 import { GpuBar } from './GpuBar';
 import { Notice } from './Message';
+import { NodeTags, obstaclesOf } from './NodeTags';
 import { Filter, matcherFor, usePages } from './Pages';
 
 const NODES_SHOWN = 4;
@@ -45,13 +46,10 @@ function NodeRow(props: Props & { node: Node; gangs: Session[]; user?: string })
   return (
     <div className="aq-Node">
       <div className="aq-Node-header">
-        <span className="aq-Node-name" title={labelsOf(node).join('\n')}>
+        <span className="aq-Node-name" title={pairsOf(node.labels).join('\n')}>
           {node.name}
         </span>
-        {node.simulated && <span className="aq-Tag">simulated</span>}
-        {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
-        {node.closed && <span className="aq-Tag aq-mod-drained">closed</span>}
-        {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
+        <NodeTags node={node} />
         <span className="aq-Node-models">{modelsOf(node)}</span>
       </div>
       {node.drained && (
@@ -102,22 +100,18 @@ function Members(props: { node: Node; gangs: Session[] }): JSX.Element | null {
   );
 }
 
-function labelsOf(node: Node): string[] {
-  return Object.entries(node.labels).map(pair => pair.join('='));
-}
-
 /** What the filter finds a node by. */
 function wordsOf(node: Node): unknown[] {
   return [
     [node.name, node.pool, node.cluster],
-    [node.drained && 'drained', node.closed && 'closed', node.unreachable && 'unreachable'],
-    labelsOf(node),
+    obstaclesOf(node),
+    pairsOf(node.labels),
     node.gpus.map(gpu => [gpu.model, gpu.holders.map(holder => [holder.name, holder.owner])])
   ];
 }
 
 function totalOf(nodes: readonly Node[]): string {
-  const isOpen = (node: Node) => !node.drained && !node.closed && !node.unreachable;
+  const isOpen = (node: Node) => obstaclesOf(node).length === 0;
   const usable = nodes.filter(isOpen).flatMap(node => node.gpus.filter(gpu => !gpu.out_of_service));
   const free = usable.reduce((sum, gpu) => sum + Math.round(gpu.free * 1000), 0) / 1000;
   const all = nodes.reduce((sum, node) => sum + node.gpus.length, 0);

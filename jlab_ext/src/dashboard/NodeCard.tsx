@@ -3,9 +3,10 @@ import * as React from 'react';
 import { Gpu, Info, Node, Session, Telemetry } from '../api/client';
 import { GpuBar } from '../components/GpuBar';
 import { Notice } from '../components/Message';
+import { NodeTags } from '../components/NodeTags';
 import { CommandIds } from '../context';
-import { colourOf, describeUsage } from '../format';
-import { counted, formatBytes, formatNumber, sum } from './amounts';
+import { colourOf, describeUsage, formatSize, pairsOf } from '../format';
+import { counted, formatNumber, sum } from './amounts';
 import { Board, DashboardIds } from './board';
 import { Action, SessionLink } from './controls';
 
@@ -28,7 +29,7 @@ interface Props {
 export function NodeCard(props: Props): JSX.Element {
   const { board, info, node, tenants, telemetry } = props;
   const models = new Set(node.gpus.map(gpu => gpu.model));
-  const labels = Object.entries(node.labels).map(pair => pair.join('='));
+  const labels = pairsOf(node.labels);
   const bars = (gpus: Gpu[]) =>
     gpus.map(gpu => <GpuBar key={gpu.uuid} gpu={gpu} user={info.user} telemetry={telemetry} />);
   const action = (label: string, command: string) => (
@@ -41,10 +42,7 @@ export function NodeCard(props: Props): JSX.Element {
     <section className="aq-Card" aria-label={`Node ${node.name}`}>
       <div className="aq-Card-header">
         <h2>{node.name}</h2>
-        {node.simulated && <span className="aq-Tag">simulated</span>}
-        {node.drained && <span className="aq-Tag aq-mod-drained">drained</span>}
-        {node.closed && <span className="aq-Tag aq-mod-drained">closed</span>}
-        {node.unreachable && <span className="aq-Tag aq-mod-drained">unreachable</span>}
+        <NodeTags node={node} />
         {info.admin && (
           <span className="aq-Card-actions">
             {node.drained ? action('Resume', CommandIds.resume) : action('Drain', CommandIds.drain)}
@@ -69,7 +67,7 @@ export function NodeCard(props: Props): JSX.Element {
             <h3>
               NUMA {id}{' '}
               <span>
-                {counted(cpus.length, 'CPU')}, {formatBytes(memory)}
+                {counted(cpus.length, 'CPU')}, {formatSize(memory)}
               </span>
             </h3>
             {cpus.length > 0 && (
@@ -96,7 +94,7 @@ export function NodeCard(props: Props): JSX.Element {
         title="Memory"
         whole={node.memory}
         foreign={node.foreign_memory}
-        format={formatBytes}
+        format={formatSize}
         tenants={tenants}
         amount={({ member }) => member.memory}
       />
@@ -186,7 +184,7 @@ function describeTenant({ session, member }: Tenant): string {
   const held = [
     ...member.gpus.map(({ share, index }) => `${share < 1 ? `${share} of ` : ''}GPU ${index}`),
     member.cpu > 0 && counted(member.cpu, 'CPU'),
-    member.memory > 0 && formatBytes(member.memory)
+    member.memory > 0 && formatSize(member.memory)
   ].filter(Boolean);
   const host = session.members.length > 1 && member.host;
   return [session.owner, host, held.join(', ') || 'nothing reserved'].filter(Boolean).join(' · ');

@@ -1,7 +1,9 @@
 import * as React from 'react';
 
 import { Node, Session } from '../api/client';
+import { obstaclesOf } from '../components/NodeTags';
 import { matcherFor } from '../components/Pages';
+import { pairsOf } from '../format';
 import { hasEnded } from '../store';
 import { DashboardIds, ViewProps } from './board';
 import { Action, Search } from './controls';
@@ -62,10 +64,8 @@ function wordsFor(node: Node, tenants: readonly Tenant[]): string[] {
     node.name,
     node.pool,
     node.cluster ?? '',
-    node.drained ? 'drained' : '',
-    node.closed ? 'closed' : '',
-    node.unreachable ? 'unreachable' : '',
-    ...Object.entries(node.labels).map(pair => pair.join('=')),
+    ...obstaclesOf(node),
+    ...pairsOf(node.labels),
     ...node.gpus.map(gpu => gpu.model),
     ...tenants.flatMap(({ session }) => [session.name, session.owner, session.project])
   ];

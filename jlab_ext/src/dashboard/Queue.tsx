@@ -4,15 +4,12 @@ import { Session } from '../api/client';
 import { Message } from '../components/Message';
 import { matcherFor } from '../components/Pages';
 import { CommandIds } from '../context';
-import { formatDuration, formatTime } from '../format';
+import { formatDuration, formatTime, PLACES_FOLLOWED } from '../format';
 import { mayStop } from '../store';
 import { ViewProps } from './board';
 import { Action, Search, SessionLink } from './controls';
 import { Table } from './Table';
 import { useNow } from './updates';
-
-/** The event stream keeps only so many places of each pool up to date. */
-const PLACES_TOLD = 100;
 
 /** For others' sessions, whose messages are private. */
 const REASONS: Record<string, string> = {
@@ -117,7 +114,7 @@ function placeOf({ position }: Session): string {
   if (position === null) {
     return 'held';
   }
-  return position > PLACES_TOLD ? `${PLACES_TOLD}+` : String(position);
+  return position > PLACES_FOLLOWED ? `${PLACES_FOLLOWED}+` : String(position);
 }
 
 function whyOf({ message, reason, wait }: Session): string {

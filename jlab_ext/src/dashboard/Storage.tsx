@@ -4,8 +4,8 @@ import { Cache, Cached } from '../api/cache';
 import { Vfolder, Volume } from '../api/vfolders';
 import { Message } from '../components/Message';
 import { CommandIds } from '../context';
-import { formatTime, percent } from '../format';
-import { formatBytes, formatNumber, sum } from './amounts';
+import { formatSize, formatTime, percent } from '../format';
+import { formatNumber, sum } from './amounts';
 import { ViewProps } from './board';
 import { Action, Answer, Gauge } from './controls';
 import { Table } from './Table';
@@ -52,7 +52,7 @@ export function Storage({ board, cluster, info }: ViewProps): JSX.Element {
 }
 
 function Room({ size, of }: { size: number; of: number }): JSX.Element {
-  return <Gauge part={size} whole={of} text={`${formatBytes(size)} of ${formatBytes(of)}`} />;
+  return <Gauge part={size} whole={of} text={`${formatSize(size)} of ${formatSize(of)}`} />;
 }
 
 function Volumes(props: {
@@ -72,7 +72,7 @@ function Volumes(props: {
         { title: 'Volume', cell: each => each.name + (each.default ? ' (default)' : '') },
         { title: 'Store', kind: 'wide', cell: volume => volume.url ?? volume.protocol },
         { title: 'Vfolders', kind: 'number', cell: volume => on(volume).length },
-        { title: 'Size', kind: 'number', cell: each => formatBytes(sum(on(each), v => v.size)) },
+        { title: 'Size', kind: 'number', cell: each => formatSize(sum(on(each), v => v.size)) },
         {
           title: 'Cache hits',
           kind: 'number',
@@ -84,7 +84,7 @@ function Volumes(props: {
         {
           title: 'Fetched',
           kind: 'number',
-          cell: volume => formatBytes(traffic(volume)?.fetched_bytes ?? 0)
+          cell: volume => formatSize(traffic(volume)?.fetched_bytes ?? 0)
         }
       ]}
     />
@@ -107,7 +107,7 @@ function Vfolders({ vfolders }: { vfolders: Vfolder[] }): JSX.Element {
         {
           title: 'Size',
           kind: 'number',
-          cell: ({ size, quota }) => (quota ? <Room size={size} of={quota} /> : formatBytes(size))
+          cell: ({ size, quota }) => (quota ? <Room size={size} of={quota} /> : formatSize(size))
         }
       ]}
     />
@@ -167,7 +167,7 @@ function Entries({ entries }: { entries: Cached[] }): JSX.Element {
           title: 'Size',
           kind: 'number',
           cell: ({ stored, size }) =>
-            stored < size ? <Room size={stored} of={size} /> : formatBytes(size)
+            stored < size ? <Room size={stored} of={size} /> : formatSize(size)
         }
       ]}
     />

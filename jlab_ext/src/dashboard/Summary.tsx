@@ -1,7 +1,8 @@
 import * as React from 'react';
 
+import { formatSize } from '../format';
 import { ClusterState, hasEnded } from '../store';
-import { capacityOf, formatBytes, formatNumber, sum } from './amounts';
+import { capacityOf, formatNumber, sum } from './amounts';
 import { Gauge } from './controls';
 
 /** The whole cluster in a few figures. */
@@ -28,7 +29,7 @@ export function Summary({ cluster }: { cluster: ClusterState }): JSX.Element {
     <dl className="aq-Summary" aria-label="The cluster now">
       <Tile title="GPUs granted">{part(gpu, capacity.gpu, formatNumber)}</Tile>
       <Tile title="CPUs reserved">{part(cpu, capacity.cpu, formatNumber)}</Tile>
-      <Tile title="Memory reserved">{part(memory, capacity.memory, formatBytes)}</Tile>
+      <Tile title="Memory reserved">{part(memory, capacity.memory, formatSize)}</Tile>
       <Tile title="Sessions">
         {formatNumber(running)} running <small>{formatNumber(waiting)} waiting</small>
       </Tile>

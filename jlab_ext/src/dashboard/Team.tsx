@@ -4,8 +4,8 @@ import * as React from 'react';
 import { Project, User } from '../api/administration';
 import { Info } from '../api/client';
 import { matcherFor } from '../components/Pages';
-import { formatDuration } from '../format';
-import { counted, formatBytes, formatNumber } from './amounts';
+import { formatDuration, formatSize } from '../format';
+import { counted, formatNumber } from './amounts';
 import { Board, DashboardIds, ViewProps } from './board';
 import { Action, Answer, Gauge, Search } from './controls';
 import { Column, Table } from './Table';
@@ -16,7 +16,7 @@ const MEMBERS_NAMED = 6;
 const HOLDINGS: Column<User | Project>[] = [
   holding('GPUs', 'gpu', formatNumber),
   holding('CPUs', 'cpu', formatNumber),
-  holding('Memory', 'memory', formatBytes),
+  holding('Memory', 'memory', formatSize),
   holding('Running', 'running', formatNumber),
   holding('Waiting', 'waiting', formatNumber)
 ];

@@ -1,5 +1,4 @@
 import { Node } from '../api/client';
-import { formatSize } from '../format';
 
 export function sum<T>(items: readonly T[], amount: (item: T) => number): number {
   return items.reduce((total, item) => total + amount(item), 0);
@@ -7,17 +6,6 @@ export function sum<T>(items: readonly T[], amount: (item: T) => number): number
 
 export function formatNumber(value: number, digits = 3): string {
   return value.toLocaleString(undefined, { maximumFractionDigits: digits });
-}
-
-/** From a few bytes to a cluster's worth. */
-export function formatBytes(bytes: number): string {
-  if (bytes >= 2 ** 40) {
-    return `${formatNumber(bytes / 2 ** 40, 1)} TiB`;
-  }
-  if (bytes >= 2 ** 20) {
-    return formatSize(bytes);
-  }
-  return bytes >= 2 ** 10 ? `${Math.floor(bytes / 2 ** 10)} KiB` : `${bytes} B`;
 }
 
 export function counted(count: number, noun: string): string {

@@ -2,14 +2,13 @@ import * as React from 'react';
 
 import { Session } from '../api/client';
 import { Message } from '../components/Message';
-import { formatDuration, formatTime } from '../format';
+import { formatDuration, formatTime, pairsOf } from '../format';
 import { Facts } from './Facts';
 
 export function Specification({ session }: { session: Session }): JSX.Element {
   const { requested, array } = session;
   const code = (text: string | null) => text && <code>{text}</code>;
-  const pairs = (record: Record<string, string>) =>
-    Object.entries(record).map(pair => code(pair.join('=')));
+  const pairs = (record: Record<string, string>) => pairsOf(record).map(code);
   return (
     <Facts
       facts={[
