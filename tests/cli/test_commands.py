@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from aliquot.cli.options import options_of
 from tests.support.site import pid_of, until_file
 from tests.support.waiting import eventually, in_state, is_gone
 
@@ -218,6 +219,22 @@ def test_a_file_gives_the_options_and_flags_win(shared_site, tmp_path):
     assert (session["name"], session["command"]) == ("filed", ["sleep", "0.10"])
     assert session["env"] == {"V": "1.10", "B": "no"}
     assert session["requested"]["summary"] == "0.1 GPU, 1 CPU"
+
+
+def test_flags_add_to_a_files_lists_and_one_that_is_left_out_undoes_nothing(tmp_path):
+    text = "nodes: 2\npreemptible: true\nafter: [a]\nmounts: [data]\nlabels: {a: x, b: x}"
+    (tmp_path / "s.yaml").write_text(text)
+    flags = {"members": 3, "nodes": None, "preemptible": False, "after": (), "priority": 0}
+    flags |= {"mount": ("out",), "label": ("b=y",), "resend": False, "detach": True}
+    assert options_of(flags, tmp_path / "s.yaml", "detach") == {
+        "members": 3,
+        "preemptible": "true",
+        "after": ["a"],
+        "priority": 0,
+        "mounts": ["data", "out"],
+        "labels": {"a": "x", "b": "y"},
+        "resend": False,
+    }
 
 
 @pytest.mark.parametrize(
