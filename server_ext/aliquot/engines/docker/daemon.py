@@ -70,7 +70,8 @@ class Daemon:
             finally:
                 self.api.close()
         finally:
-            self.threads.shutdown(wait=False, cancel_futures=True)
+            # Calls that wait for a thread go on, and fail. Cancelled, they would end their callers.
+            self.threads.shutdown(wait=False)
 
     async def _introduce(self) -> None:
         try:
