@@ -1,6 +1,7 @@
 """All of an engine but making and removing containers: the rest goes through a node's helper."""
 
 import asyncio
+import logging
 import socket
 from abc import ABC, abstractmethod
 from collections import ChainMap, defaultdict
@@ -50,6 +51,8 @@ from aliquot.model.frames import Output, Stream
 from aliquot.model.requests import TerminalSize
 from aliquot.model.topology import Topology
 from aliquot.node import log_files
+
+log = logging.getLogger("aliquot")
 
 _SYSTEM_FOLDERS = "/aliquot", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys"
 _LONGEST_MEASURING = 20
@@ -212,7 +215,7 @@ class ContainerEngine(ABC, Generic[C]):
         """Of the nodes that answer."""
         found: dict[MemberRef, MemberStatus] = {}
         for node in self._nodes.answering():
-            with suppress(Disconnected):
+            try:
                 statuses = await observing.members(node, None)
                 for more in await asyncio.gather(
                     *(observing.members_of_another(node, a) for a in node.helpers.accounts)
@@ -221,6 +224,8 @@ class ContainerEngine(ABC, Generic[C]):
                 given_up = (ref for ref in self._records.abandoned if ref.node == node.name)
                 found |= {ref: MemberStatus(ref, 0, {}) for ref in given_up}
                 found |= {each.ref: each for each in statuses if each.ref.node == node.name}
+            except EngineError as error:
+                log.warning("The members on %s cannot be listed. %s", node.name, error)
         await self._sweep(found)
         return list(found.values())
 

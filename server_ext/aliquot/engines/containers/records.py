@@ -1,6 +1,7 @@
 """What an engine keeps on the controller's disk, for when a node is not there to ask."""
 
 import json
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import asdict
@@ -64,5 +65,8 @@ class Records:
     def _write(self, name: str, content: bytes) -> None:
         with explained(f"write in {self._folder}"):
             (draft := self._folder / f"{name}.new").parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # The next controller could not read a torn one.
             draft.replace(self._folder / name)

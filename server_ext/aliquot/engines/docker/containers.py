@@ -182,9 +182,12 @@ def network_holder(installation: str, node: str, network: str) -> Settings:
     }
 
 
-def mount_trial(installation: str, path: str) -> Settings:
-    """Never started: Docker checks a mount as it makes the container."""
-    return _common(installation, ["none"], {}) | {
+def mount_trial(installation: str, node: str, path: str) -> Settings:
+    """Never started: Docker checks a mount as it makes the container.
+
+    It is labelled as a helper, so that the next connection removes one that a crash has left.
+    """
+    return _common(installation, ["none"], {HELPER_LABEL: node}) | {
         "Image": f"{runtime.REPOSITORY}:{runtime.version()}",
         "HostConfig": {"Mounts": [_mount(path, path)]},
     }

@@ -19,6 +19,7 @@ from aliquot.engines.docker.guests import Guests
 from aliquot.engines.protocol import Disconnected, EngineContext, EngineError, MemberRef
 from aliquot.hardware import simulated
 from aliquot.model.config import NodeConfig
+from aliquot.model.states import Reason
 from aliquot.model.topology import Topology
 
 _ACCOUNT_LABEL = "aliquot.account"
@@ -35,7 +36,7 @@ class DockerPost(Post):
 
 async def try_mount(daemon: Daemon, installation: str, path: str) -> None:
     """Raises `Refused` unless the node has it."""
-    settings = containers.mount_trial(installation, path)
+    settings = containers.mount_trial(installation, daemon.node, path)
     await daemon.do(lambda api: api.remove_container(api.create_container_from_config(settings)))
 
 
@@ -60,6 +61,8 @@ class Helpers(Posts[DockerPost]):
         try:
             self.own = await self._start(volumes, None)
         except Refused as error:
+            if error.code == Reason.DISK_FULL:
+                raise
             self.without_gpus = error.text
             self.own = await self._start(volumes, None)
         # By one label only: given two, Podman lists the volumes that have either.
