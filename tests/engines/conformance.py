@@ -192,6 +192,11 @@ class Conformance:
         assert await (await bench.restart()).engine.prepare(refs, ["a", "b"]) == prepared
         assert all(len(set(each.ports.values())) == 2 for each in prepared.values())
 
+    async def test_a_member_that_was_torn_down_unstarted_can_come_again(self, bench):
+        ref = (await bench.spec(IDLE)).ref
+        await bench.engine.teardown([ref])
+        assert (await bench.finish("echo again", ref=ref))[1] == b"again\n"
+
     async def test_a_higher_run_replaces_the_processes_and_keeps_the_log(self, bench):
         ref = await bench.ready()
         ports = bench.prepared.ports

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shutil
 import socket
 from abc import ABC, abstractmethod
 from collections import ChainMap, defaultdict
@@ -129,6 +130,8 @@ class ContainerEngine(ABC, Generic[C]):
             async def work(node: Contact) -> Mapping[str, int]:
                 return await (await node.keeper_of(ref)).call(Service.prepare, ref, ports)
 
+            # A displaced member comes again under its id, and its empty log would hide the new one.
+            shutil.rmtree(self._records.log_folder(ref), ignore_errors=True)
             chosen = await self._nodes[ref.node].patiently(work)
             url = f"unix://{layout.MEMBER}/{layout.CONTROLLER_SOCKET}"
             return MemberFolder(Path(layout.MEMBER)).as_prepared(chosen, url, ref.host)
