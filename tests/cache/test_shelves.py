@@ -110,6 +110,17 @@ def test_the_least_lately_used_makes_way_but_never_what_is_in_use_or_pinned(tmp_
     assert [name for name, _ in node.places] == ["b", "f"]
 
 
+def test_a_new_version_takes_the_old_ones_place_and_pin_after_the_clock_is_set_back(
+    tmp_path, monkeypatch
+):
+    node = Node(tmp_path, disk=9 * K)
+    node.bring("v", pages(1), is_pinned=True)
+    monkeypatch.setattr("aliquot.engines.cache.shelves.time", SimpleNamespace(time=lambda: 1.0))
+    new = node.bring("v", pages(2))
+    found = asyncio.run(node.cache.survey()).versions
+    assert [(each.id, each.is_pinned) for each in found] == [(new.id, True)]
+
+
 def test_what_leaves_a_fast_tier_goes_to_a_slower_one_without_the_store(tmp_path):
     node, data = Node(tmp_path, disk=5 * K, memory=2 * K, ssd=2 * K), pages(2)
     node.bring("a", data)

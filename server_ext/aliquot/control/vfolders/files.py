@@ -19,8 +19,14 @@ from aliquot.storage.tree import Entry, Kind, Reader, Tree, failure, is_within
 
 T = TypeVar("T")
 
-SPOOLED = "spooled-"
+_SPOOLED = "spooled-"
 """Begins the name of a file that only a running request knows of."""
+_SPOOLED_HERE = f"{_SPOOLED}{secrets.token_hex(4)}-"
+
+
+def is_left_over(path: Path) -> bool:
+    """Whether it was spooled by an earlier controller's process."""
+    return path.name.startswith(_SPOOLED) and not path.name.startswith(_SPOOLED_HERE)
 
 
 async def each_of(store: Store, items: Iterator[T]) -> AsyncGenerator[T, None]:
@@ -39,7 +45,7 @@ async def content_of(
 
 @asynccontextmanager
 async def spooled(store: Store, pieces: AsyncIterable[bytes]) -> AsyncIterator[Path]:
-    path = await store.do(partial(store.new_file, SPOOLED + secrets.token_hex(8)))
+    path = await store.do(partial(store.new_file, _SPOOLED_HERE + secrets.token_hex(8)))
     try:
         file = await store.do(lambda: path.open("xb"))
         try:

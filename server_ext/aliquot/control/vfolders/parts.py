@@ -48,7 +48,7 @@ class Vfolders:
         audit: Audit,
         principal_of: Callable[[str], Principal],
     ) -> None:
-        self._settings, self._began_at = inventory.config.storage, time.time()
+        self._settings = inventory.config.storage
         store = VfolderStore(sessions.store.database)
         self.catalogue = catalogue = Catalogue(store, audit, sessions.wake_listeners)
         self.stores = stores = Stores(inventory.config, home, team, identities)
@@ -101,7 +101,7 @@ class Vfolders:
                 for vfolder in list(self.catalogue.all.values()):
                     with suppress(AliquotError):
                         store = self.stores.of(vfolder)
-                        await store.do(partial(uploads.sweep, store, self._began_at))
+                        await store.do(partial(uploads.sweep, store))
             except Exception:
                 log.exception("Tidying the vfolders failed.")
             await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.trash_period))

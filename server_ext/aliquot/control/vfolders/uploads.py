@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from aliquot.control.vfolders.files import SPOOLED, Files
+from aliquot.control.vfolders.files import Files, is_left_over
 from aliquot.control.vfolders.stores import Store
 from aliquot.control.vfolders.usage import Usage
 from aliquot.model.errors import Conflict, NotFound
@@ -28,12 +28,11 @@ def _digest(*words: str) -> str:
     return hashlib.sha256("\0".join(words).encode()).hexdigest()[:32]
 
 
-def sweep(store: Store, began_at: float) -> None:
+def sweep(store: Store) -> None:
     """Remove uploads that were given up, and what an earlier controller left."""
     for path in store.spool.glob("*"):
         with suppress(OSError):
-            oldest = began_at if path.name.startswith(SPOOLED) else time.time() - _KEPT_FOR
-            if path.stat().st_ctime < oldest:
+            if is_left_over(path) or path.stat().st_ctime < time.time() - _KEPT_FOR:
                 path.unlink()
 
 

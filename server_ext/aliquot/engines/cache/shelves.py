@@ -1,5 +1,6 @@
 """Which tier a version goes in, and what makes way for it. It blocks, and is for one thread."""
 
+import math
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -40,7 +41,10 @@ class Shelves:
             raise EngineError(f"{self._node} has no cache. {problems}".strip(), NO_CACHE)
         if wanted.tier and not (tiers := [each for each in tiers if each.name == wanted.tier]):
             raise EngineError(f"The cache of {self._node} has no working tier {wanted.tier!r}.")
-        return self._place(replace(wanted, used_at=time.time()), packed, tiers, keep)
+        # These times say which version is the latest, even if the clock has been set back.
+        last = max((each.version.used_at for each in self._all()), default=0)
+        now = max(time.time(), math.nextafter(last, math.inf))
+        return self._place(replace(wanted, used_at=now), packed, tiers, keep)
 
     def _place(
         self, wanted: Version, packed: bytes, tiers: Sequence[Tier], keep: Collection[str]
