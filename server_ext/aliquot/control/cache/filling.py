@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, aclosing
@@ -51,8 +50,7 @@ class Filling:
         self.listings = Listings()
         self.under_way: dict[tuple[str, str], Progress] = {}
         """By node and version."""
-        self._turns: dict[tuple[str, str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._overlaps, self._fills = Turns(), 0
+        self._turns, self._overlaps, self._fills = Turns(), Turns(), 0
         self._announced_at = 0.0
 
     async def bring(
@@ -80,7 +78,7 @@ class Filling:
         self, node: str, store: Store, listing: Listing, terms: Terms, holds: ExitStack
     ) -> Outcome:
         wanted = replace(listing.version, tier=terms.tier or "", is_pinned=terms.pin)
-        async with self._turns[node, *wanted.dataset]:
+        async with self._turns.take(Claim(f"{node} {wanted.vfolder}", wanted.path)):
             try:
                 admission = await self._fetch(node, store, listing, wanted, terms, holds)
             except EngineError as error:

@@ -41,13 +41,13 @@ class Hosted:
     ) -> None:
         self._folder, self._sessions, self._team = folder, sessions, team
         self._members, self._tokens, self._trusts_everyone = members, tokens, trusts_everyone
-        self._sockets: dict[str, asyncio.Future[asyncio.Server]] = {}
+        self._sockets: dict[str, asyncio.Server] = {}
+        self._opening = asyncio.Lock()
         self._refusals: set[asyncio.Task[None]] = set()
 
     def close(self) -> None:
-        for opening in self._sockets.values():
-            if not opening.cancel() and not opening.exception():
-                opening.result().close()
+        for server in self._sockets.values():
+            server.close()
 
     def session_of(self, project: str) -> SessionRecord | None:
         """Its latest, which may have ended."""
@@ -110,13 +110,12 @@ class Hosted:
     @asynccontextmanager
     async def socket_to(self, project: str) -> AsyncIterator[str]:
         """The address of a private socket that leads there, for an HTTP client."""
-        with short_path(self._folder / f"{self.live(project).id}.sock") as address:
-            if (name := self.live(project).id) not in self._sockets:
-                carry = partial(relay, partial(self.connect, project))
-                self._sockets[name] = asyncio.ensure_future(
-                    asyncio.start_unix_server(carry, address)
-                )
-            await asyncio.shield(self._sockets[name])
+        self.live(project)
+        with short_path(self._folder / f"{project}.sock") as address:
+            async with self._opening:
+                if project not in self._sockets:
+                    carry = partial(relay, partial(self.connect, project))
+                    self._sockets[project] = await asyncio.start_unix_server(carry, address)
             yield address
 
 
