@@ -15,6 +15,7 @@ from aliquot.control.vfolders.catalogue import Catalogue, require
 from aliquot.control.vfolders.stores import Stores
 from aliquot.db.records import SessionRecord
 from aliquot.engines.cache.protocol import Version
+from aliquot.engines.tasks import cancel_all
 from aliquot.model.errors import AliquotError
 from aliquot.model.vfolders import Mount
 
@@ -44,9 +45,7 @@ class Foresight:
 
     async def close(self) -> None:
         self._is_closed = True
-        for task in (tasks := list(self._tasks.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._tasks.values())
 
     def near(self, record: SessionRecord) -> tuple[str, ...]:
         """The nodes of its pool that have the most of its data, if that is worth a thought."""

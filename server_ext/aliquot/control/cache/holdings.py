@@ -12,6 +12,7 @@ from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.control.vfolders.mounted import Mounted
 from aliquot.engines.cache.protocol import Admission, Cache, Survey, Version
 from aliquot.engines.protocol import EngineError, NodeLost
+from aliquot.engines.tasks import cancel_all
 
 log = logging.getLogger("aliquot")
 
@@ -32,9 +33,7 @@ class Holdings:
 
     async def close(self) -> None:
         self._is_closed = True
-        for task in (tasks := list(self._tidying.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._tidying.values())
 
     def cache_of(self, node: str) -> Cache:
         if (entry := self._inventory.nodes.get(node)) is None:

@@ -11,6 +11,7 @@ from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.control.vfolders.mounted import Mounted
 from aliquot.control.vfolders.stores import Store, Stores
 from aliquot.engines.cache.protocol import Version
+from aliquot.engines.tasks import cancel_all
 from aliquot.model.errors import AliquotError, Unavailable
 from aliquot.storage.bulk import read_exactly
 from aliquot.storage.errors import as_os_error
@@ -36,9 +37,7 @@ class Supplying:
         self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def close(self) -> None:
-        for task in (tasks := list(self._tasks.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._tasks.values())
 
     def follow(self) -> None:
         wanted = {

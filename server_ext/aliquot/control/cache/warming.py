@@ -17,12 +17,14 @@ from aliquot.control.access import Principal
 from aliquot.control.cache.filling import Filling, Terms
 from aliquot.control.cache.holdings import Holdings
 from aliquot.control.inventory import Inventory
+from aliquot.control.vfolders import state_files
 from aliquot.control.vfolders.binding import Binding
 from aliquot.control.vfolders.catalogue import Catalogue, may_manage
 from aliquot.control.vfolders.mounts import find_folder
 from aliquot.control.vfolders.stores import Stores
 from aliquot.engines.cache.protocol import Version
 from aliquot.engines.protocol import Disconnected
+from aliquot.engines.tasks import cancel_all
 from aliquot.model.cache_requests import CachePart, EvictRequest, WarmRequest
 from aliquot.model.errors import (
     AliquotError,
@@ -92,7 +94,7 @@ class Warming:
                 self._begin(_ORDER.validate_json(self._files.content(entry.path)))
 
     async def close(self) -> None:
-        await _cancel([task for _, task in self._tasks.values()])
+        await cancel_all(task for _, task in self._tasks.values())
 
     async def warm(self, by: Principal, vfolder: Vfolder, request: WarmRequest) -> list[str]:
         """Returns the nodes on which it has begun."""
@@ -126,12 +128,7 @@ class Warming:
     async def _give(self, order: Order) -> None:
         """In place of an earlier one."""
         await self._stop([order.key])
-        try:
-            with self._files.draft(order.file_name) as draft:
-                draft.write(_ORDER.dump_json(order))
-                draft.commit()
-        except OSError as error:
-            raise Unavailable(f"Cannot write to the state folder: {error.strerror}.") from None
+        state_files.write(self._files.root / order.file_name, [_ORDER.dump_json(order)])
         self._begin(order)
 
     def _named(self, part: CachePart) -> Sequence[str]:
@@ -178,7 +175,7 @@ class Warming:
 
     async def _stop(self, keys: Iterable[tuple[str, str, str]]) -> None:
         running = [self._tasks[key] for key in keys if key in self._tasks]
-        await _cancel([task for _, task in running])
+        await cancel_all(task for _, task in running)
         for order, _ in running:
             self._forget(order)
 
@@ -248,9 +245,3 @@ class Warming:
 
 def _within(versions: Iterable[Version], vfolder: Vfolder, part: CachePart) -> list[Version]:
     return [v for v in versions if v.vfolder == vfolder.id and is_within(v.path, part.path)]
-
-
-async def _cancel(tasks: Sequence["asyncio.Task[None]"]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -22,6 +22,7 @@ from aliquot.control.secret_files import SecretFiles, Secrets
 from aliquot.control.sessions import Sessions
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import EngineError
+from aliquot.engines.tasks import cancel_all
 from aliquot.model.errors import AliquotError, NotFound
 from aliquot.model.states import Kind, Reason, State
 
@@ -63,10 +64,7 @@ class Runs:
         sessions.observe(self._notice)
 
     async def close(self) -> None:
-        tasks = [each.task for each in self._following.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(each.task for each in self._following.values())
 
     def keep_credentials(self, session_ids: list[str], variables: Mapping[str, str]) -> None:
         if variables:

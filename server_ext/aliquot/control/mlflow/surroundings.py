@@ -19,6 +19,7 @@ from aliquot.control.sessions import Sessions
 from aliquot.db.records import MemberRecord, SessionRecord
 from aliquot.engines.protocol import Engine, EngineError, MemberRef, MemberSpec, Prepared
 from aliquot.engines.relay import Streams, relay
+from aliquot.engines.tasks import cancel_all
 from aliquot.model import mlflow
 from aliquot.model.errors import AliquotError
 from aliquot.model.states import Kind, State
@@ -44,10 +45,7 @@ class Surroundings:
         sessions.observe(self._notice)
 
     async def close(self) -> None:
-        tasks = [task for _, task in self._relays.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(task for _, task in self._relays.values())
 
     def added_to(
         self, spec: MemberSpec, record: SessionRecord, member: MemberRecord, prepared: Prepared

@@ -9,17 +9,17 @@ import asyncio
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from aliquot.control.vfolders import state_files
 from aliquot.engines.cache.protocol import Version
 from aliquot.engines.protocol import MemberRef, MountSpec
 from aliquot.engines.threads import to_the_end
-from aliquot.model.errors import Unavailable
 from aliquot.model.vfolders import Mount
 from aliquot.storage.posix import PosixTree
 
@@ -111,24 +111,21 @@ class Journal:
 
     def note(self, number: int, path: str, base: Base | None) -> None:
         if self.header.is_staged:
-            with _explained(), self._file.open("a") as file:
-                file.write(f"\n{json.dumps([number, path, base])}")
+            with state_files.explained(), self._file.open("ab") as file:
+                file.write(_change(number, path, base))
         self._set(number, path, base)
 
     async def save(self, *, is_staged: bool) -> None:
         """In its turn."""
         header = replace(self.header, is_staged=is_staged)
 
-        def work() -> None:
-            with PosixTree(self._file.parent).draft(self._file.name) as draft:
-                draft.write(_HEADER.dump_json(header))
-                for number, bases in enumerate(self.bases if is_staged else ()):
-                    for path, base in bases.items():
-                        draft.write(f"\n{json.dumps([number, path, base])}".encode())
-                draft.commit()
+        def lines() -> Iterator[bytes]:
+            yield _HEADER.dump_json(header)
+            for number, bases in enumerate(self.bases if is_staged else ()):
+                for path, base in bases.items():
+                    yield _change(number, path, base)
 
-        with _explained():
-            await to_the_end(work)
+        await to_the_end(lambda: state_files.write(self._file, lines()))
         self.header, self._changes = header, 0
 
     async def compact(self) -> None:
@@ -146,9 +143,5 @@ class Journal:
             self.bases[number].pop(path, None)
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Unavailable(f"Cannot write to the state folder: {error.strerror}.") from None
+def _change(number: int, path: str, base: Base | None) -> bytes:
+    return f"\n{json.dumps([number, path, base])}".encode()

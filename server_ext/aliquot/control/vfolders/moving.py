@@ -13,12 +13,13 @@ from functools import partial
 from pathlib import Path
 
 from aliquot.control.access import Principal
+from aliquot.control.vfolders import state_files
 from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.control.vfolders.files import Files
 from aliquot.control.vfolders.keeping import Keeper
 from aliquot.control.vfolders.stores import Stores
 from aliquot.control.vfolders.usage import Usage
-from aliquot.model.errors import AliquotError, Conflict, Unavailable, quoted
+from aliquot.model.errors import AliquotError, Conflict, quoted
 from aliquot.model.quantities import format_size
 from aliquot.model.vfolder_requests import RelocateRequest
 from aliquot.model.vfolders import Vfolder, VfolderState
@@ -89,12 +90,8 @@ class Mover:
                 f"{quoted(spoilt.path)} is {what}, which the volume {volume} cannot keep. To move "
                 "the vfolder all the same, add --force."
             )
-        try:
-            with self._notes.draft(vfolder.id) as draft:
-                draft.write(json.dumps([*filter(None, [vfolder.volume]), volume]).encode())
-                draft.commit()
-        except OSError as error:
-            raise Unavailable(f"Cannot write to the state folder: {error.strerror}.") from None
+        volumes = [*filter(None, [vfolder.volume]), volume]
+        state_files.write(self._notes.root / vfolder.id, [json.dumps(volumes).encode()])
 
         def progress(size: int) -> None:
             if vfolder.id in self._is_stopped:

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aliquot.control.access import Principal
+from aliquot.control.vfolders import state_files
 from aliquot.model.errors import Forbidden, InvalidInput, Unavailable, quoted
-from aliquot.storage.posix import PosixTree
 from aliquot.storage.urls import S3, SFTP, local_path, protocol_of
 
 _S3_OPTIONS = "key", "secret", "token", "anon", "endpoint_url"
@@ -69,9 +69,7 @@ class Credentials:
         self._folder = folder
 
     def save(self, vfolder_id: str, options: Mapping[str, Any]) -> None:
-        with PosixTree(self._folder).draft(vfolder_id) as draft:
-            draft.write(json.dumps(options).encode())
-            draft.commit()
+        state_files.write(self._folder / vfolder_id, [json.dumps(options).encode()])
 
     def load(self, vfolder_id: str) -> dict[str, Any]:
         try:

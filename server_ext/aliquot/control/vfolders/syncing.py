@@ -14,6 +14,7 @@ from aliquot.control.vfolders.usage import Usage
 from aliquot.control.vfolders.writing_back import Occasion, WriteBack
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import COPY_MISSING, Disconnected, EngineError, NodeLost
+from aliquot.engines.tasks import cancel_all
 from aliquot.model.errors import AliquotError, Conflict, Unavailable
 from aliquot.model.quantities import MiB, format_duration
 from aliquot.model.states import Reason, State
@@ -35,9 +36,7 @@ class Syncing:
         usage.on_measured = self._warn_if_over_quota
 
     async def close(self) -> None:
-        for task in (tasks := list(self._rounds.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._rounds.values())
 
     def begin_rounds(self) -> None:
         """At each interval. One that is slow holds up no other."""

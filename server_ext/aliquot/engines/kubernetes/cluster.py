@@ -16,6 +16,7 @@ from aliquot.engines.kubernetes.informer import Informer
 from aliquot.engines.kubernetes.pods import Pods
 from aliquot.engines.kubernetes.template import read_template
 from aliquot.engines.protocol import EngineContext, EngineError
+from aliquot.engines.tasks import cancel_all
 
 _MACHINES = TypeAdapter(dict[str, Machine])
 
@@ -65,9 +66,7 @@ class Cluster:
 
     async def close(self) -> None:
         self._on_change = lambda _machine: None
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         await self.api.close()
 
     def tenants_of(self, machine: str) -> list[Tenant]:

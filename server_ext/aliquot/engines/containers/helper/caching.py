@@ -13,6 +13,7 @@ from aliquot.engines.containers import calls, runtime
 from aliquot.engines.containers.channels import Channel
 from aliquot.engines.copies import LocalCopies
 from aliquot.engines.protocol import CopyRef
+from aliquot.engines.tasks import cancel_all
 from aliquot.storage.tree import Entry
 
 SEED = "/seed"
@@ -41,8 +42,7 @@ class CacheService:
         try:
             await self._cache.serve(version, supplier)
         finally:
-            listening.cancel()
-            await asyncio.gather(listening, return_exceptions=True)
+            await cancel_all([listening])
 
     async def unpin(self, versions: Sequence[str]) -> None:
         await self._cache.unpin(versions)

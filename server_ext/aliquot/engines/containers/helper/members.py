@@ -34,6 +34,7 @@ from aliquot.engines.process.member_folder import MemberFolder
 from aliquot.engines.process.ports import LOOPBACK
 from aliquot.engines.process.supervised import Supervised, explained
 from aliquot.engines.protocol import EngineContext, EngineError, MemberRef, MemberSpec, MemberStatus
+from aliquot.engines.relay import Streams
 from aliquot.engines.threads import to_the_end
 from aliquot.hardware.machine import Machine
 from aliquot.model.files import is_shared
@@ -42,8 +43,6 @@ from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 from aliquot.node import container, linux, status_file
 from aliquot.storage.ownership import open_up
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _POLL = 0.002
 _LONGEST_ANSWER = 1 << 14

@@ -25,6 +25,7 @@ from aliquot.engines.protocol import (
     NodeStats,
     Stamp,
 )
+from aliquot.engines.tasks import cancel_all
 from aliquot.engines.threads import to_the_end
 from aliquot.model.config import ControllerConfig, NodeConfig
 from aliquot.model.requests import TerminalSize
@@ -208,8 +209,7 @@ class Service(CacheService):
                     await calls.send(channel, piece.pack())
             return await command.wait()
         finally:
-            feeding.cancel()
-            await asyncio.gather(feeding, return_exceptions=True)
+            await cancel_all([feeding])
             await command.close()
 
     async def connect(self, channel: Channel, ref: MemberRef, port: str | int) -> None:
