@@ -8,8 +8,9 @@ import pytest
 from aliquot.allocation.allocator import allocate
 from aliquot.allocation.capacity import Free
 from aliquot.engines.docker import containers
+from aliquot.engines.docker.nodes import DockerNodes
 from aliquot.engines.protocol import MemberRef, MemberSpec, Program
-from aliquot.model.config import NodeConfig
+from aliquot.model.config import NodeConfig, TierConfig
 from aliquot.model.resources import Resources
 from aliquot.model.topology import Adapter
 from tests.support.machines import machine
@@ -49,3 +50,15 @@ def test_rdma_files_are_passed_through_with_their_groups_and_unlimited_locking()
     assert host["GroupAdd"] == ["44"]
     assert host["Ulimits"] == [{"Name": "memlock", "Soft": -1, "Hard": -1}]
     assert host["DeviceRequests"][0]["DeviceIDs"] == [topology.gpus[0].uuid]
+
+
+@pytest.mark.parametrize(("capacity", "is_refused"), [("15GiB", False), ("16GiB", True)])
+def test_a_node_takes_no_work_if_the_cache_would_have_all_its_memory(capacity, is_refused):
+    tiers = (TierConfig(tier="memory", capacity=capacity),)
+    context = SimpleNamespace(default_tiers=tiers, has_this_machine=False)
+    nodes = DockerNodes(context, SimpleNamespace(abandoned=()))
+    contact = SimpleNamespace(
+        name="box", config=NodeConfig(), topology=SimpleNamespace(memory=16 << 30)
+    )
+    nodes._links["box"] = SimpleNamespace(contact=contact, problem=None)
+    assert ("leaves nothing of the 16 GiB" in (nodes.problem("box") or "")) == is_refused

@@ -10,6 +10,7 @@ from pathlib import Path
 from aliquot.engines.cache.folder import VersionFolder, in_pages
 from aliquot.engines.cache.protocol import TierState, Version
 from aliquot.model.config import TierConfig
+from aliquot.model.quantities import format_size
 from aliquot.node.manifest import Item
 from aliquot.storage.ownership import remove_tree
 
@@ -20,6 +21,18 @@ _Lister = Callable[[], Sequence[Item]]
 
 def footprint(items: Iterable[Item]) -> int:
     return sum(in_pages(item.size) for item in items)
+
+
+def memory_problem(node: str, tiers: Sequence[TierConfig], memory: int) -> str | None:
+    """Why a node with that much cannot have these. An unknown amount is 0."""
+    wanted = sum(each.capacity or 0 for each in tiers if each.tier == "memory")
+    if not 0 < memory <= wanted:
+        return None
+    return (
+        f"The cache's memory tier of {format_size(wanted)} leaves nothing of the "
+        f"{format_size(memory)} that {node} has. Lower its `capacity` in aliquot.toml, or give "
+        "the node or its cluster another `cache`."
+    )
 
 
 class Tier:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from functools import partial
 
+from aliquot.engines.cache.tiers import memory_problem
 from aliquot.engines.containers.link import Link
 from aliquot.engines.containers.nodes import Nodes
 from aliquot.engines.containers.records import Records
@@ -38,8 +39,13 @@ class DockerNodes(Nodes[DockerContact]):
 
     def problem(self, name: str) -> str | None:
         link = self[name]
-        if link.contact and not link.problem and (twin := self._twin_of(link.contact)):
-            return f"It is the same machine as {twin}, which would be granted twice. Remove one."
+        if link.contact and not link.problem:
+            if twin := self._twin_of(link.contact):
+                return (
+                    f"It is the same machine as {twin}, which would be granted twice. Remove one."
+                )
+            if why := self._cache_problem(link.contact):
+                return why
         return super().problem(name)
 
     async def add(self, name: str, config: NodeConfig, needs_swarm: bool) -> Topology:
@@ -65,6 +71,8 @@ class DockerNodes(Nodes[DockerContact]):
             raise EngineError(f"That is the same machine as {twin}.", code="same-machine")
         if node.config.engine == "process" and not _is_here(node):
             raise EngineError("That Docker is not this machine's own.", code="other-machine")
+        if why := self._cache_problem(node):
+            raise EngineError(why)
         has_gpus = any(gpu.accelerator == "nvidia" for gpu in node.topology.gpus)
         if node.facts.has_nvidia_card and not has_gpus:
             cause = node.helpers.without_gpus or " ".join(node.topology.notes).rstrip(".")
@@ -84,6 +92,10 @@ class DockerNodes(Nodes[DockerContact]):
         if needs_swarm and others and not node.daemon.is_podman:
             await swarm.check_ports(node, others)
             await swarm.gather([*others, node], [*self.answering(), node])
+
+    def _cache_problem(self, node: DockerContact) -> str | None:
+        tiers = node.config.tiers(self._context.default_tiers)
+        return memory_problem(node.name, tiers, node.topology.memory)
 
     def _twin_of(self, node: DockerContact) -> str | None:
         """An earlier node that is the same machine."""

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from aliquot.engines.cache.tiers import memory_problem
 from aliquot.engines.containers.link import Link
 from aliquot.engines.containers.nodes import Nodes
 from aliquot.engines.containers.records import Records
@@ -86,7 +87,9 @@ class KubernetesNodes(Nodes[PodContact]):
         found = conditions_of(site.machine, site.topology, tenants, site.slots.promised)
         if self._is_left_alone(name):
             return found
-        return replace(found, unreachable=site.cluster.problem or self.problem(name))
+        tiers = _config_of(site.cluster).tiers(self._context.default_tiers)
+        closed = found.closed or memory_problem(name, tiers, site.topology.memory)
+        return replace(found, closed=closed, unreachable=site.cluster.problem or self.problem(name))
 
     def notify(self, name: str) -> None:
         if (site := self.sites.get(name)) is None:
