@@ -108,11 +108,10 @@ def small_state(site):
     run("umount", "--lazy", site.state())
 
 
-def test_outputs_wait_on_their_node_while_the_controller_s_disk_is_full(small_state, lab):
+def test_outputs_wait_on_their_node_while_the_controller_s_disk_is_full(small_state, lab, dockers):
     site = small_state
-    Docker(lab.boot("roomy")).start().load_images(small_only=True)
     client = site.with_hosts(lab).start_controller()
-    assert client.add_node("ssh://roomy", name="other", labels={"disk": "large"}).name == "other"
+    assert client.add_node("ssh://h1", name="other", labels={"disk": "large"}).name == "other"
     session = start(client, site, "echo ready; head -c 50000000 /dev/zero > model.pt")
     eventually(lambda: "No space left on device" in (session.message or ""))
     assert session.state == "stopping"

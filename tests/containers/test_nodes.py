@@ -70,11 +70,10 @@ def test_each_missing_prerequisite_is_named_with_its_fix(site, lab, dockers):
     assert [(node["name"], node["unreachable"]) for node in site.json("nodes")] == [("h1", None)]
 
 
-def test_a_pool_chooses_an_image_a_runtime_and_host_networking(site, lab):
-    docker = Docker(lab.boot("other"), "--add-runtime", "second=/usr/sbin/runc")
-    docker.start().load_images(small_only=True)
+def test_a_pool_chooses_an_image_a_runtime_and_host_networking(site, lab, dockers):
+    docker = dockers[0]
     pool = f'[pools.default]\nimage = "{SMALL_IMAGE}"\nruntime = "second"\nnetwork = "host"'
-    site.with_hosts(lab, "other", more=pool)
+    site.with_hosts(lab, docker.name, more=pool)
     script = "echo $NCCL_SOCKET_IFNAME $(grep sub1 /etc/hosts); sleep 99"
     session = site.client().session(
         site.cli("run", "-d", "--members", 2, "sh", "-c", script).stdout.strip()

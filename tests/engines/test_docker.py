@@ -86,6 +86,12 @@ class TestUnderAnotherKernel(Conformance):
         docker.address, docker.runtime = f"unix://{docker.socket}", "gvisor"
         return docker
 
+    # What these check is settled before a runtime has any part in it.
+    test_prepare_repeats_itself_and_keeps_members_apart = None
+    test_stop_works_before_any_start = None
+    test_a_member_that_was_torn_down_unstarted_can_come_again = None
+    test_another_installation_does_not_see_our_members = None
+
 
 class TestPodman:
     @pytest.fixture(scope="class")

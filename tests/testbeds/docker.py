@@ -109,6 +109,8 @@ class Podman(Docker):
 
 
 def two_engines(lab):
+    """Each has runc under a further name, `second`, for a pool to choose."""
     hosts = [lab.boot(name) for name in ("h1", "h2")]
+    engines = [Docker(host, "--add-runtime", "second=/usr/sbin/runc") for host in hosts]
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda host: Docker(host).start().load_images(), hosts))
+        return list(pool.map(lambda docker: docker.start().load_images(), engines))
