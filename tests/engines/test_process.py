@@ -119,6 +119,22 @@ async def test_a_killed_supervisors_processes_are_found_and_no_others(bench):
     assert (await bench.exec(bystander, "echo alive"))[1] == b"alive\n"
 
 
+async def test_a_killed_supervisors_end_is_recorded_in_the_room_that_was_kept_for_it(bench):
+    ref = await bench.ready()
+    ballast = status_file(bench, ref).with_name("ballast")
+    ballast.touch()  # As a container has.
+    supervisor_of(bench, ref).kill()
+    await bench.engine.watch(ref)
+    assert not ballast.exists()
+
+
+async def test_a_memory_tier_that_is_larger_than_the_node_is_refused(tmp_path):
+    nodes = {"demo": NodeConfig(simulate="demo", cache=[{"tier": "memory", "capacity": "1TiB"}])}
+    engine = ProcessEngine(EngineContext("us", nodes, ControllerConfig(), tmp_path, tmp_path, ""))
+    with pytest.raises(InvalidInput, match="1 TiB leaves nothing of the 256 GiB that demo has"):
+        await engine.probe()
+
+
 async def test_a_shutdown_that_reaches_the_command_first_is_not_taken_for_its_failure(bench):
     ref = await bench.ready("echo ready; exec sleep 999")
     supervisor = supervisor_of(bench, ref)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import aliquot
 from aliquot.client import logging_out
 from aliquot.engines.cache.local import LocalCache
+from aliquot.engines.cache.tiers import memory_problem
 from aliquot.engines.content import content_of
 from aliquot.engines.process import confinement
 from aliquot.engines.process.devices import Devices
@@ -77,6 +78,9 @@ class ProcessEngine(Supervised):
                 topologies[name] = simulated.simulate(
                     name, node.simulate, self._context.config_folder
                 )
+            tiers = node.tiers(self._context.default_tiers)
+            if why := memory_problem(name, tiers, topologies[name].memory):
+                raise InvalidInput(why)
         self._adopt_claims()
         for folder in map(MemberFolder, list(self._members.glob("*"))):
             if (status := folder.read()) and status.get("account") and folder.is_supervised():

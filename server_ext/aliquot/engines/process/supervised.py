@@ -289,6 +289,7 @@ class Supervised(ABC):
             cause, detail = Cause.START_FAILED, f"Its supervisor did not start: {errors}"
         status |= {"state": status_file.ENDED, "cause": cause, "detail": detail}
         if (stored := folder.read()) and stored["run"] == status["run"]:
+            status_file.release_ballast(str(folder.path))  # It may have filled the disk.
             with explained("record the member's end"):
                 folder.write(status)
         return status
