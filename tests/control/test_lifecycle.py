@@ -137,3 +137,9 @@ def test_only_a_release_frees_a_grant_and_stop_works_everywhere(kind, retries, h
             assert (
                 stopped if stopped.state.ended else transition(stopped, RELEASED, 3)
             ).state.ended
+
+
+def test_a_displaced_gang_gets_a_new_attempt_that_is_no_retry():
+    gang = events.Placed(PLACED.members * 2)
+    again = after(gang, DISPLACED, RELEASED)
+    assert (again.state, again.attempt, again.attempt - again.preemptions) == ("queued", 2, 1)

@@ -46,13 +46,9 @@ def free_port():
 
 def until_file(path, then="exit 0"):
     """A command that runs until a test creates `path`."""
-    return [
-        "sh",
-        "-c",
-        f'echo "pid $$"; until [ -e "$1" ]; do sleep 0.02; done; {then}',
-        "-",
-        str(path),
-    ]
+    pause = "if [ $((n += 1)) -lt 25 ]; then sleep 0.02; else sleep 0.15; fi"  # Each costs a fork.
+    script = f'echo "pid $$"; n=0; until [ -e "$1" ]; do {pause}; done; {then}'
+    return ["sh", "-c", script, "-", str(path)]
 
 
 def pid_of(session):

@@ -2,7 +2,7 @@
 
     queued -> starting -> running -> stopping -> succeeded | failed | cancelled
        ^---------------------------------'  retried or preempted: a new attempt
-                                          displaced: the same one
+                                          displaced: the same one, unless it is a gang
 
 Only `Released` leaves the states that hold a grant, and only from `stopping`.
 """
@@ -294,6 +294,11 @@ def _time_out(record: SessionRecord, event: StartTimedOut, _now: float) -> Sessi
     return _stopping(failed)
 
 
+def _may_have_begun(displaced: SessionRecord) -> bool:
+    """Another member of a gang may have, so a gang gets a new attempt, which is not a retry."""
+    return len(displaced.members) > 1
+
+
 def _displace(record: SessionRecord, event: Displaced, _now: float) -> SessionRecord:
     return replace(
         record,
@@ -302,6 +307,7 @@ def _displace(record: SessionRecord, event: Displaced, _now: float) -> SessionRe
         outcome=State.QUEUED,
         reason=Reason.INSUFFICIENT_GPU,
         message=event.message,
+        preemptions=record.preemptions + _may_have_begun(record),
     )
 
 
@@ -399,7 +405,7 @@ def _release(record: SessionRecord, event: Released, now: float) -> SessionRecor
         record = _with_unsent(record, event.unsent)
     assert record.outcome is not None
     if record.outcome is State.QUEUED:
-        has_tried = record.reason is not Reason.INSUFFICIENT_GPU  # A displaced one never ran.
+        has_tried = record.reason is not Reason.INSUFFICIENT_GPU or _may_have_begun(record)
         return replace(
             _without_verdict(record),
             state=State.QUEUED,

@@ -45,7 +45,9 @@ class Reconciler:
             for name, engine in list(self._inventory.engines.items()):
                 try:
                     await self._remove_strays(engine)
-                except Exception:
+                except (Exception, asyncio.CancelledError):
+                    if (task := asyncio.current_task()) and task.cancelling():
+                        raise
                     log.exception("Comparing against the %s engine failed.", name)
             self._files.remove_unused_bundles(self._sessions.live.values())
             with suppress(TimeoutError):

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -37,7 +37,8 @@ from aliquot.engines.protocol import (
     NodeLost,
     Taken,
 )
-from aliquot.model.errors import AliquotError
+from aliquot.engines.tasks import cancel_all
+from aliquot.model.errors import AliquotError, Unavailable
 from aliquot.model.states import Kind, Phase, Reason, State
 
 log = logging.getLogger("aliquot")
@@ -90,11 +91,8 @@ class Runner:
 
     async def close(self) -> None:
         """Members are left as they are, for the next controller."""
-        self._steps = {}
-        tasks = [task for _, task in self._tasks.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        running, self._tasks, self._steps = self._tasks, {}, {}
+        await cancel_all(task for _, task in running.values())
 
     def _follow(self, record: SessionRecord) -> None:
         grace = stop_grace(record, self._inventory)  # A stop cuts a preemption's grace short.
@@ -121,7 +119,10 @@ class Runner:
                 event = event or await step(record)
                 self._sessions.apply(record.id, event)
                 return
-            except Exception:
+            except (Exception, asyncio.CancelledError):
+                # A future that an engine has cancelled must not leave the session with no task.
+                if self._tasks.get(record.id, (None, None))[1] is not asyncio.current_task():
+                    raise
                 log.exception(
                     "Session %s is %s; trying again in %g s.", record.id, record.state, pause
                 )
@@ -173,7 +174,8 @@ class Runner:
                 deadline.reschedule(loop.time() + self._settings.start_timeout)
                 if loop.time() >= due:
                     due = loop.time() + max(1, (loop.time() - began) / 10)
-                    self._sessions.apply(record.id, event(message))
+                    with suppress(Unavailable):  # That it cannot be stored is no reason to fail.
+                        self._sessions.apply(record.id, event(message))
 
         return report
 
@@ -207,9 +209,10 @@ class Runner:
             self._mlflow.surroundings.added_to(spec, record, member, prepared[spec.ref])
             for spec, member in zip(specs, record.members, strict=True)
         ]
-        await _all_or_none({spec.ref: engine.ready(spec, pulling) for spec in specs})
-        await _all_or_none({ref: self._staging.fill(ref, staging) for ref in refs})
-        return await _all_or_none({spec.ref: engine.start(spec) for spec in specs})
+        of = {spec.ref: spec for spec in specs}
+        await _all_or_none(refs, lambda ref: engine.ready(of[ref], pulling))
+        await _all_or_none(refs, lambda ref: self._staging.fill(ref, staging))
+        return await _all_or_none(refs, lambda ref: engine.start(of[ref]))
 
     async def _until_listening(self, record: SessionRecord, status: MemberStatus) -> MemberStatus:
         engine, (ref,) = self._locate(record)
@@ -273,7 +276,7 @@ class Runner:
     async def _stop(self, record: SessionRecord) -> Event:
         (engine, refs), grace = self._locate(record), stop_grace(record, self._inventory)
         status, *_ = await asyncio.gather(*(engine.stop(ref, grace) for ref in refs))
-        await _all_or_none({ref: self._files.keep_outputs(engine, ref) for ref in refs})
+        await _all_or_none(refs, partial(self._files.keep_outputs, engine))
         await engine.teardown(refs)
         exit_code = status.ending.exit_code if status and status.ending else None
         if self._syncing.must_write_back(record):
@@ -284,19 +287,23 @@ class Runner:
         return lifecycle.Released(exit_code, await self._syncing.finish(record))
 
 
-async def _all_or_none(works: Mapping[MemberRef, Coroutine[None, None, T]]) -> list[T]:
+async def _all_or_none(
+    refs: Sequence[MemberRef], work: Callable[[MemberRef], Awaitable[T]]
+) -> list[T]:
     """The first error ends the others, and is raised with its member's name as a note."""
 
-    async def one(ref: MemberRef, work: Coroutine[None, None, T]) -> T:
+    async def one(ref: MemberRef) -> T:
         try:
-            return await work
+            return await work(ref)
         except Exception as error:
             error.add_note(ref.host)
             raise
 
+    if len(refs) == 1:
+        return [await one(refs[0])]
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(one(ref, work)) for ref, work in works.items()]
+            tasks = [group.create_task(one(ref)) for ref in refs]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]

@@ -24,8 +24,8 @@ class Sessions:
         self.store = store
         self.last_id = store.last_history_id()
         self._live = {record.id: record for record in store.unfinished()}
-        self._just_ended: dict[str, SessionRecord] = {}
-        """Every listener is about to ask for these."""
+        self._ended: dict[str, SessionRecord] = {}
+        """The last that ended or were asked for, since every listener asks for the same."""
         self._recent: deque[HistoryRecord] = deque(maxlen=_RECENT_HISTORY)
         self._observers: list[Observer] = []
         self._changed = asyncio.Event()
@@ -61,14 +61,14 @@ class Sessions:
         """Commit first, all or none. The side effects follow from observers, after a flush."""
         if not events:
             return
-        now, changes = time.time(), []
+        clock, changes = time.time(), []
         with self.store.transaction(flushed_later=True):
             for session_id, event in events.items():
                 before = self.get(session_id)
+                now = max(clock, before.started_at or 0)  # The clock may have been set back.
                 if (after := transition(before, event, now)) != before:
-                    changes.append(
-                        (after, self.store.save(before, after, EVENT_NAMES[type(event)], now))
-                    )
+                    entry = self.store.save(before, after, EVENT_NAMES[type(event)], now)
+                    changes.append((after, entry))
         for record, entry in changes:
             self._committed(record, entry)
 
@@ -82,12 +82,19 @@ class Sessions:
         return record
 
     def _by_id(self, session_id: str) -> SessionRecord | None:
-        known = self._live.get(session_id) or self._just_ended.get(session_id)
-        return known or self.store.get(session_id)
+        record = self._live.get(session_id) or self._ended.get(session_id)
+        if record is None and (record := self.store.get(session_id)):
+            self._remember(record)
+        return record
+
+    def _remember(self, ended: SessionRecord) -> None:
+        self._ended[ended.id] = ended
+        if len(self._ended) > _RECENT_ENDS:
+            del self._ended[next(iter(self._ended))]
 
     def forget_ended(self) -> None:
         """The store's copies of them have been changed."""
-        self._just_ended.clear()
+        self._ended.clear()
 
     def find(self, principal: Principal, reference: str) -> SessionRecord:
         """By id; else the caller's own by name, an unfinished one before the latest ended; else by
@@ -133,9 +140,7 @@ class Sessions:
         is_observed = record.id in self._live or not record.state.ended
         if record.state.ended:
             self._live.pop(record.id, None)
-            self._just_ended[record.id] = record
-            if len(self._just_ended) > _RECENT_ENDS:
-                del self._just_ended[next(iter(self._just_ended))]
+            self._remember(record)
         else:
             self._live[record.id] = record
         self._recent.append(entry)
