@@ -112,10 +112,10 @@ class Database:
             if not connection.execute(update, row).rowcount:
                 connection.execute(sa.insert(key.table), row)
 
-    def rows(self, query: sa.Executable) -> list[Row]:
+    def rows(self, query: sa.Executable, values: Row | None = None) -> list[Row]:
         with self.transaction() as connection:
             try:
-                return [dict(row) for row in connection.execute(query).mappings()]
+                return [dict(row) for row in connection.execute(query, values).mappings()]
             except ValueError as error:
                 if isinstance(error, UnicodeEncodeError):  # That is the query's.
                     raise

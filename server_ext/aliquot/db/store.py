@@ -25,6 +25,9 @@ _sessions, _members, _history = tables.sessions.c, tables.members.c, tables.hist
 _OF_ATTEMPT = (_members.session_id == sa.bindparam("of")) & (
     _members.attempt == sa.bindparam("nth")
 )
+_BY_KEY = sa.select(tables.sessions).where(
+    _sessions.owner == sa.bindparam("of"), _sessions.idempotency_key == sa.bindparam("key")
+)
 _ADD_SESSION = sa.insert(tables.sessions).returning(_sessions.arrival)
 _CHANGE_SESSION = sa.update(tables.sessions).where(_sessions.id == sa.bindparam("of"))
 _ADD_MEMBERS = sa.insert(tables.members)
@@ -52,8 +55,9 @@ class Store:
     def save(
         self, before: SessionRecord, after: SessionRecord, event: str, now: float
     ) -> HistoryRecord:
-        row = _RECORD.dump_python(after, mode="json", exclude={"arrival", "id"})
-        row["name"] = after.spec.name
+        same = {"spec"} if after.spec is before.spec else set()
+        row = _RECORD.dump_python(after, mode="json", exclude={"arrival", "id", *same})
+        row |= {} if same else {"name": after.spec.name}
         members = row.pop("members")
         of_attempt = {"of": after.id, "nth": before.attempt}
         with self.transaction() as connection:
@@ -74,7 +78,7 @@ class Store:
 
     def by_idempotency_key(self, owner: str, key: str) -> list[SessionRecord]:
         """A session, or an array's, of which only the first has the key."""
-        found = self._select((_sessions.owner == owner) & (_sessions.idempotency_key == key))
+        found = self._records(self._rows(_BY_KEY, {"of": owner, "key": key}))
         return self.in_array(found[0].spec.array.id) if found and found[0].spec.array else found
 
     def latest_named(self, name: str, owner: str | None) -> SessionRecord | None:

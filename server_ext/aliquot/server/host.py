@@ -6,6 +6,7 @@ whichever process it is in.
 """
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -25,6 +26,8 @@ Mode = Literal["embedded", "foreground", "background"]
 
 
 _OPEN_FILES = 1 << 16
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""A pass over a long queue makes thousands, and each full collection stalls every request."""
 
 
 def _allow_many_files() -> None:
@@ -103,6 +106,9 @@ class Host:
         from aliquot.server.api.application import serving
 
         _allow_many_files()
+        if self.mode != "embedded":  # The process is ours.
+            gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
 

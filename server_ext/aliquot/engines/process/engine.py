@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -212,13 +212,19 @@ class ProcessEngine(Supervised):
         return Path(status["workdir"], path)
 
     def _folder(self, ref: MemberRef) -> MemberFolder:
-        return MemberFolder(self._members / ref.id, OPEN_FOLDERS / ref.id if ref.account else None)
+        return _folder_in(self._members, ref.id, OPEN_FOLDERS if ref.account else None)
 
     async def _for_member(self, ref: MemberRef, work: Callable[[], T]) -> T:
         if (status := self._folder(ref).read()) is None:
             raise EngineError("The member has been removed.")
         account = UnixAccount(**status["account"]) if status.get("account") else None
         return await asyncio.to_thread(with_rights_of, account, work)
+
+
+@lru_cache(maxsize=256)
+def _folder_in(members: Path, member_id: str, open_folders: Path | None) -> MemberFolder:
+    """Joining its paths a dozen times over would be a tenth of what a session costs."""
+    return MemberFolder(members / member_id, open_folders and open_folders / member_id)
 
 
 def _surroundings(program: Program) -> Surroundings:
