@@ -1,24 +1,20 @@
 """What can be asked of the nodes' caches."""
 
-from pydantic import field_validator
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from aliquot.model.config import TierName
 from aliquot.model.fields import Identifier, Text
 from aliquot.model.validation import Input
+from aliquot.model.vfolders import sub_folder
 
 
 class CachePart(Input):
-    path: Text = ""
+    path: Annotated[Text, AfterValidator(sub_folder)] = ""
     """A folder of the vfolder, if not all of it."""
     nodes: tuple[Identifier, ...] = ()
     """If not every node."""
-
-    @field_validator("path")
-    @classmethod
-    def _is_inside(cls, path: str) -> str:
-        if ".." in (parts := [each for each in path.split("/") if each not in ("", ".")]):
-            raise ValueError("`..` cannot be used in a vfolder.")
-        return "/".join(parts)
 
 
 class WarmRequest(CachePart):

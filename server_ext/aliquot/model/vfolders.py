@@ -109,7 +109,12 @@ def parse_mount(text: str) -> WrittenMount:
             f"{quoted(text)} is not like NAME, NAME:ro or NAME/sub:ro. A mount names a vfolder, "
             "not a path, and appears under $ALIQUOT_VFOLDERS."
         )
+    return WrittenMount(reference, sub_folder(path), mode)
+
+
+def sub_folder(path: str) -> str:
+    """A folder of a vfolder, in its one spelling."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if ".." in parts:
-        raise ValueError(f"{quoted(text)}: `..` cannot be used in a vfolder.")
-    return WrittenMount(reference, "/".join(parts), mode)
+        raise ValueError(f"{quoted(path)}: `..` cannot be used in a vfolder.")
+    return "/".join(parts)

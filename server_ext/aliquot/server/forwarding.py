@@ -17,7 +17,9 @@ from aliquot.model.errors import Forbidden, NotFound
 from aliquot.model.vfolder_requests import MAX_PIECE
 from aliquot.model.views import API_PATH
 from aliquot.server.attachment import Attachment
-from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
+from aliquot.server.bodies import BoundedBody
+from aliquot.server.conversation import Conversation
+from aliquot.server.replies import JsonErrors
 
 AUTH_RESOURCE = "aliquot"
 """The resource that Jupyter's authorizer is asked about."""

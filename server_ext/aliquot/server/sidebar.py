@@ -15,9 +15,9 @@ from aliquot.client.working_copy import WorkingCopy
 from aliquot.model.errors import Unauthenticated
 from aliquot.model.validation import validated_json
 from aliquot.server import jobs
+from aliquot.server.bodies import BoundedBody
 from aliquot.server.forwarding import authorize
 from aliquot.server.repeating import repetition_of
-from aliquot.server.replies import BoundedBody
 
 
 class SidebarHandler(BoundedBody, JupyterHandler):
@@ -29,7 +29,7 @@ class SidebarHandler(BoundedBody, JupyterHandler):
         self.refuse_huge_body()
 
 
-class _ClientHandler(SidebarHandler):
+class ClientHandler(SidebarHandler):
     def initialize(self, connect: Callable[[], Connection]) -> None:
         self.connect = connect
 
@@ -38,7 +38,7 @@ class _ClientHandler(SidebarHandler):
         return Path(getattr(self.contents_manager, "root_dir", "."))
 
 
-class _JobsHandler(_ClientHandler):
+class _JobsHandler(ClientHandler):
     @web.authenticated
     async def get(self) -> None:
         """Say what a job that is `like` some session would be."""
@@ -55,7 +55,7 @@ class _JobsHandler(_ClientHandler):
         await self.finish({"id": session.id})
 
 
-class _OutputsHandler(_ClientHandler):
+class _OutputsHandler(ClientHandler):
     @web.authenticated
     async def post(self, session_id: str) -> None:
         """Bring a session's outputs to its working folder; or beside ours, if that is not here."""

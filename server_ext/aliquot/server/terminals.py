@@ -14,7 +14,7 @@ from aliquot.model.fields import Name
 from aliquot.model.states import State
 from aliquot.model.validation import Input, validated_json
 from aliquot.server.forwarding import authorize
-from aliquot.server.sidebar import SidebarHandler
+from aliquot.server.sidebar import ClientHandler
 
 _SHELL = """
 printf '\\033]0;%s\\007' "$1"
@@ -32,10 +32,7 @@ class _Wanted(Input):
     member: Name | None = None
 
 
-class TerminalsHandler(SidebarHandler):
-    def initialize(self, connect: Callable[[], Connection]) -> None:
-        self.connect = connect
-
+class TerminalsHandler(ClientHandler):
     @web.authenticated
     async def post(self) -> None:
         wanted = validated_json(_Wanted, self.body)

@@ -3,6 +3,5 @@
 import json
 
 from aliquot.server.api.openapi import document
-from aliquot.server.api.routing import ROUTES
 
-print(json.dumps(document(ROUTES), indent=2))
+print(json.dumps(document(), indent=2))

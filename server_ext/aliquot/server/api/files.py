@@ -4,28 +4,22 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
 from aliquot.engines.content import content_of
 from aliquot.model.errors import AliquotError, InvalidInput, quoted
 from aliquot.model.files import is_inside
-from aliquot.model.validation import Input
+from aliquot.server.api.queries import MemberAttemptQuery
 from aliquot.server.api.routing import Call, Download, Talk, route
-from aliquot.server.replies import Conversation, error_body
+from aliquot.server.conversation import Conversation
+from aliquot.server.replies import error_body
 
 _TIMES = TypeAdapter(list[int])
 
 
-class MemberQuery(Input):
-    member: str | None = None
-    """By default the first."""
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
-
-
-class OutputsQuery(MemberQuery):
+class OutputsQuery(MemberAttemptQuery):
     path: str = ""
     """Only this file or folder. While the session runs, a file need not be an output."""
 
@@ -82,7 +76,7 @@ async def outputs(call: Call, session: SessionRecord, query: OutputsQuery) -> Ta
 
 
 @route("GET", "sessions/{id}/result", Access.OWNER)
-async def result(call: Call, session: SessionRecord, query: MemberQuery) -> Download:
+async def result(call: Call, session: SessionRecord, query: MemberAttemptQuery) -> Download:
     """Read the file that a member of an ended attempt has left at `ALIQUOT_RESULT`."""
     host = session.spec.layout.hosts[call.controller.members.rank(session, query.member)]
     file = call.controller.outputs.result(session, host, query.attempt)

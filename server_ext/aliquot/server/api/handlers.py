@@ -17,7 +17,9 @@ from aliquot.model.validation import validated, validated_json
 from aliquot.model.vfolder_requests import MAX_PIECE
 from aliquot.server.api.routing import Call, Download, Route, Talk
 from aliquot.server.api.subjects import subject_of
-from aliquot.server.replies import BoundedBody, Conversation, JsonErrors
+from aliquot.server.bodies import BoundedBody
+from aliquot.server.conversation import Conversation
+from aliquot.server.replies import JsonErrors
 
 
 def _as_json(result: object) -> bytes:

@@ -8,7 +8,7 @@ from aliquot.model.mlflow_requests import MlflowSetting, MlflowStart
 from aliquot.model.views import MlflowServerView
 from aliquot.server.api.routing import Call, Talk, route
 from aliquot.server.api.sockets import carry
-from aliquot.server.replies import Conversation
+from aliquot.server.conversation import Conversation
 
 
 @route("GET", "projects/{name}/mlflow", Access.USER)

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,7 +12,7 @@ from pydantic.json_schema import JsonSchemaMode
 from aliquot.control.access import Access
 from aliquot.model.requests import ExecRequest
 from aliquot.model.views import API_PATH, API_VERSION, ErrorReply, Event
-from aliquot.server.api.routing import Download, Route
+from aliquot.server.api.routing import ROUTES, Download, Route
 
 Json = dict[str, Any]
 Schema = Callable[[Any], Json]
@@ -19,9 +20,10 @@ Schema = Callable[[Any], Json]
 _BINARY: Json = {"application/octet-stream": {}}
 
 
-def document(routes: Sequence[Route]) -> Json:
+@cache
+def document() -> Json:
     types: list[Any] = [ErrorReply, Event, ExecRequest]
-    for route in routes:
+    for route in ROUTES:
         types += [route.takes("body"), route.returns if _answers_json(route) else None]
     mode: JsonSchemaMode = "validation"
     schemas, definitions = TypeAdapter.json_schemas(
@@ -33,7 +35,7 @@ def document(routes: Sequence[Route]) -> Json:
         return schemas[types.index(of), mode]
 
     paths: dict[str, Json] = {}
-    for route in routes:
+    for route in ROUTES:
         method = "post" if route.method == "POST" else "get"
         paths.setdefault(f"/{route.path}", {})[method] = _operation(route, schema)
     key = {"type": "apiKey", "in": "header", "name": "Authorization", "description": "token KEY"}

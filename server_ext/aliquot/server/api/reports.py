@@ -18,6 +18,7 @@ from aliquot.model.series_views import ClusterSeries, SessionSeries, Timeline
 from aliquot.model.team_requests import Grouping, Month
 from aliquot.model.team_views import AuditEntry, Health, UsageRow
 from aliquot.model.validation import Input
+from aliquot.server.api.queries import AttemptQuery
 from aliquot.server.api.routing import Call, route
 
 _Groupings = Annotated[
@@ -65,11 +66,6 @@ class TimelineQuery(PeriodQuery):
     """How many to leave out at the front."""
     limit: int = Field(default=100, ge=0, le=1000)
     """How many at most."""
-
-
-class AttemptQuery(Input):
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
 
 
 @route("GET", "series", Access.USER)

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from aliquot.control.access import Access, Principal
@@ -11,8 +12,8 @@ from aliquot.control.controller import Controller
 from aliquot.db.records import SessionRecord
 from aliquot.model.validation import Input
 from aliquot.model.views import SessionView
+from aliquot.server.conversation import Conversation
 from aliquot.server.host import Host
-from aliquot.server.replies import Conversation
 
 Method = Literal["GET", "POST", "WEBSOCKET"]
 Talk = Callable[[Conversation], Awaitable[None]]
@@ -59,15 +60,19 @@ class Route:
         return re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(self.path))
 
     def takes(self, parameter: Literal["body", "query"]) -> type[Input] | None:
-        return inspect.get_annotations(self.function).get(parameter)
+        return self._annotations.get(parameter)
 
     @property
     def takes_content(self) -> bool:
-        return "content" in inspect.get_annotations(self.function)
+        return "content" in self._annotations
 
     @property
     def returns(self) -> Any:
-        return inspect.get_annotations(self.function)["return"]
+        return self._annotations["return"]
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return inspect.get_annotations(self.function)
 
 
 ROUTES: list[Route] = []

@@ -15,8 +15,10 @@ from aliquot.engines.relay import Streams
 from aliquot.model.errors import AliquotError, InvalidInput
 from aliquot.model.requests import ExecRequest, TerminalSize
 from aliquot.model.validation import Input, validated_json
+from aliquot.server.api.queries import MemberAttemptQuery, MemberQuery
 from aliquot.server.api.routing import Call, Talk, route
-from aliquot.server.replies import Conversation, error_body
+from aliquot.server.conversation import Conversation
+from aliquot.server.replies import error_body
 
 _CHUNK = 1 << 18
 
@@ -32,16 +34,7 @@ class EventQuery(Input):
     """Also send each node's measurements, every two seconds."""
 
 
-class TunnelQuery(Input):
-    member: str | None = None
-    """By default the first."""
-
-
-class OutputQuery(Input):
-    member: str | None = None
-    """Whose output. By default the first member's."""
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
+class OutputQuery(MemberAttemptQuery):
     after: int = Field(default=0, ge=0)
     """The cursor of the last message seen."""
     tail: int | None = Field(default=None, ge=0)
@@ -94,7 +87,7 @@ async def output(call: Call, session: SessionRecord, query: OutputQuery) -> Talk
 
 
 @route("WEBSOCKET", "sessions/{id}/tunnel/{port}", Access.OWNER)
-async def tunnel(call: Call, session: SessionRecord, port: str, query: TunnelQuery) -> Talk:
+async def tunnel(call: Call, session: SessionRecord, port: str, query: MemberQuery) -> Talk:
     """Open a TCP stream to a port on which the member listens.
 
     `port` is a number; a kernel's `shell`, `iopub`, `stdin`, `control` or `hb`; or an interactive

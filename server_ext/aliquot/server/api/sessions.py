@@ -1,29 +1,20 @@
-"""The plain HTTP routes. Their docstrings are the API's documentation."""
+"""The routes for sessions. Their docstrings are the API's documentation."""
 
-import asyncio
-import os
 from contextlib import aclosing
-from typing import Any
 
 from pydantic import Field
 
-from aliquot import __version__
-from aliquot.client import logging_out
-from aliquot.client.home import host_id
 from aliquot.control.access import Access
-from aliquot.control.terms import usual_project
 from aliquot.control.views import history_view
 from aliquot.db.records import SessionRecord
 from aliquot.model import views
-from aliquot.model.errors import Conflict, NotFound, quoted
+from aliquot.model.errors import NotFound, quoted
 from aliquot.model.fields import Name
-from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
+from aliquot.model.node_views import UsageView
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import (
     ArrayRequest,
-    DrainRequest,
     EditRequest,
-    NodeRequest,
     PreviewRequest,
     RenameRequest,
     RestartRequest,
@@ -31,8 +22,8 @@ from aliquot.model.requests import (
     SignalRequest,
 )
 from aliquot.model.validation import Input
-from aliquot.server.api import openapi
-from aliquot.server.api.routing import ROUTES, Call, route
+from aliquot.server.api.queries import MemberAttemptQuery
+from aliquot.server.api.routing import Call, route
 
 
 class ListQuery(Input):
@@ -48,93 +39,9 @@ class ListQuery(Input):
     """Instead: what the caller has submitted with this key, ended or not."""
 
 
-class LogQuery(Input):
-    member: str | None = None
-    """Whose output. By default the first member's."""
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
+class LogQuery(MemberAttemptQuery):
     tail: int = Field(default=8 * MiB, ge=0, le=64 * MiB)
     """About how many bytes, from the end."""
-
-
-@route("GET", "info", Access.USER)
-async def info(call: Call) -> views.Info:
-    """Describe the controller, and the caller as it sees them."""
-    controller, caller = call.controller, call.principal
-    account, config = controller.identities.of(caller).as_process, controller.inventory.config
-    warnings = [controller.keys.notice_for(caller)]
-    if caller.name == controller.team.owner:
-        warnings.append(await asyncio.to_thread(logging_out.warning))
-    return views.Info(
-        version=__version__,
-        installation=controller.installation,
-        user=caller.name,
-        admin=caller.is_admin,
-        projects=dict(sorted(caller.projects.items())),
-        project=usual_project(caller),
-        is_shared=len(controller.team.users) > 1,
-        host_id=host_id(account.uid if account else None),
-        mode=call.host.mode,
-        pid=os.getpid() if caller.is_admin else None,
-        demo=controller.home.demo,
-        state_folder=str(controller.home.state) if caller.is_admin else None,
-        start_timeout=config.controller.start_timeout,
-        workdir_limit=config.controller.workdir_limit,
-        images=[views.ImageView(**dict(each)) for each in config.images],
-        warnings=list(filter(None, warnings)),
-    )
-
-
-@route("GET", "openapi.json", Access.USER)
-async def specification(call: Call) -> dict[str, Any]:
-    """This document."""
-    return openapi.document(ROUTES)
-
-
-@route("POST", "shutdown", Access.ADMIN, status=204, audited=True)
-async def shutdown(call: Call) -> None:
-    """End a controller that is not part of a JupyterLab. Members keep running."""
-    if call.host.mode == "embedded":
-        raise Conflict(
-            f"The controller is part of a Jupyter server (process {os.getpid()}). Stop that."
-        )
-    asyncio.get_running_loop().call_soon(call.host.on_shutdown)
-
-
-@route("GET", "nodes", Access.USER)
-async def nodes(call: Call) -> list[NodeView]:
-    """List the nodes, with what is free and who holds the rest."""
-    return await call.controller.nodes()
-
-
-@route("POST", "nodes", Access.ADMIN, status=201, audited=True)
-async def add_node(call: Call, body: NodeRequest) -> NodeView:
-    """Check a machine's Docker, probe its hardware, and give it sessions from now on."""
-    return await call.controller.add_node(body)
-
-
-@route("POST", "nodes/{name}/remove", Access.ADMIN, status=204, audited=True)
-async def remove_node(call: Call, name: str) -> None:
-    """Forget a node that was added. It must have no sessions."""
-    call.controller.remove_node(name)
-
-
-@route("POST", "nodes/{name}/drain", Access.ADMIN, audited=True)
-async def drain(call: Call, name: str, body: DrainRequest) -> NodeView:
-    """Give a node no new sessions. Those that it has go on."""
-    return call.controller.set_drained(name, True, body.reason)
-
-
-@route("POST", "nodes/{name}/resume", Access.ADMIN, audited=True)
-async def resume(call: Call, name: str) -> NodeView:
-    """Let a drained node take sessions again."""
-    return call.controller.set_drained(name, False)
-
-
-@route("GET", "telemetry", Access.USER)
-async def telemetry(call: Call) -> list[NodeTelemetry]:
-    """Measure the devices and the running members. A node with neither may be left out."""
-    return await call.controller.telemetry()
 
 
 @route("POST", "previews", Access.USER)
