@@ -59,6 +59,16 @@ class Die(web.RequestHandler):
         os._exit(9)
 
 
+@web.stream_request_body
+class Raw(web.RequestHandler):
+    """Sends the answer that it is given, and hangs up on whatever it has not read."""
+
+    def prepare(self):
+        stream = self.detach()
+        stream.socket.sendall(self.request.query_arguments["answer"][0])
+        stream.close()
+
+
 class Socket(websocket.WebSocketHandler):
     def select_subprotocol(self, offered):
         return offered[-1] if offered else None
@@ -68,7 +78,8 @@ class Socket(websocket.WebSocketHandler):
 
 
 async def main():
-    routes = [("/drip", Drip), ("/health", Health), ("/die", Die), ("/ws", Socket), (".*", Echo)]
+    routes = [("/drip", Drip), ("/health", Health), ("/die", Die), ("/ws", Socket)]
+    routes += [("/raw", Raw), (".*", Echo)]
     server = web.Application(routes).listen(int(sys.argv[1]), "127.0.0.1")
     print(next(iter(server._sockets.values())).getsockname()[1], flush=True)
     await asyncio.Event().wait()

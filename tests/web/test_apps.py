@@ -81,6 +81,23 @@ def test_any_request_and_its_answer_go_through_whole(team, server, app, tmp_path
         assert (line.recv(timeout=30) == content[:900_000], line.subprotocol) == (True, "b")
 
 
+@pytest.mark.parametrize("length", ["Content-Length: 9\r\n", ""])
+def test_an_answer_that_comes_before_the_end_of_a_large_upload_arrives(team, server, app, length):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    answer = f"HTTP/1.1 413 No\r\n{length}\r\ntoo large"
+    for _ in range(4):  # The answer races with the reset that follows it.
+        reply = browser.http.post("/raw", params={"answer": answer}, content=bytes(20 << 20))
+        assert (reply.status_code, reply.text) == (413, "too large")
+
+
+@pytest.mark.parametrize("length", [2, 50])
+def test_chunks_count_and_not_a_length_beside_them(team, server, app, length):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    head = f"HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nTransfer-Encoding: chunked\r\n"
+    answer = f"{head}Connection: close\r\n\r\n5\r\nwhole\r\n0\r\n\r\n"
+    assert browser.http.get("/raw", params={"answer": answer}).text == "whole"
+
+
 def test_an_app_gets_its_own_cookies_and_none_of_the_viewers_credentials(team, server, app):
     browser = Browser(server, team.ann.apps.ticket(app.id))
     cookies = f"theme=dark; {browser.cookie}; jupyterhub-session-id=s; username-lab-8888=u"

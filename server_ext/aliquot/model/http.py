@@ -46,6 +46,8 @@ def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
     """With the wish for a WebSocket, which each hop makes its own."""
     given = list(headers)
     kept = without(given, _OF_ONE_HOP)
+    if value_of(given, "Transfer-Encoding"):  # It overrides a length, which may then be wrong.
+        kept = without(kept, {"content-length"})
     if (value_of(given, "Upgrade") or "").lower() == "websocket":
         kept += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
     return kept

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpcore
 
+from aliquot.control.web.last_words import LastWords
 from aliquot.engines.relay import Streams
 from aliquot.model import http
 from aliquot.model.errors import Conflict, Unavailable
@@ -39,18 +40,25 @@ def _explained() -> Iterator[None]:
 class _Stream(httpcore.AsyncNetworkStream):
     def __init__(self, streams: Streams) -> None:
         self._reader, self._writer = streams
+        self._last_words = LastWords(self._writer.transport)
+        self._was_cut_short = False
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         try:
-            return await self._reader.read(max_bytes)
+            data = await self._reader.read(max_bytes)
         except OSError as error:
             raise httpcore.ReadError(error) from None
+        # A server that has not read all of a request can end its answer in no other way.
+        if not data and self._last_words.reset and not self._was_cut_short:
+            raise httpcore.ReadError(self._last_words.reset)
+        return data
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         try:
             self._writer.write(buffer)
             await self._writer.drain()
         except (OSError, RuntimeError) as error:
+            self._was_cut_short = True
             raise httpcore.WriteError(error) from None
 
     async def aclose(self) -> None:
