@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import random
 import ssl
 import time
 from collections.abc import (
@@ -34,6 +35,7 @@ from aliquot.model import http
 from aliquot.model.errors import (
     AliquotError,
     InvalidInput,
+    TooMany,
     Unauthenticated,
     Unavailable,
     error_for,
@@ -63,7 +65,7 @@ class Connection:
             self._base = f"http://localhost/{API_PATH}"
         self._http: httpx.AsyncClient | None = None
         self._resources = ExitStack()
-        self._has_answered = False
+        self._has_answered = self._was_slowed = False
 
     @property
     def destination(self) -> Destination:
@@ -81,7 +83,7 @@ class Connection:
     ) -> httpx.Response:
         """One request, whatever its answer. It may be sent twice, so routes are idempotent."""
 
-        def attempt() -> Awaitable[httpx.Response]:
+        async def attempt() -> httpx.Response:
             request = self._client().build_request(
                 method,
                 self._base + target,
@@ -90,12 +92,15 @@ class Connection:
                 | ({"Content-Length": str(len(content))} if content else {}),
                 timeout=_SLOW_TIMEOUT if is_slow else _TIMEOUT,
             )
-            return self._client().send(request, stream=stream)
+            response = await self._client().send(request, stream=stream)
+            if response.status_code == TooMany.status and not _is_anothers(headers):
+                raise self._error(response.status_code, await response.aread())
+            return response
 
-        response = await self._patiently(attempt)
+        response = await self._in_turn(attempt, headers)
         if response.status_code == Unauthenticated.status and await self._renew():
             await response.aclose()
-            return await self._patiently(attempt)
+            return await self._in_turn(attempt, headers)
         return response
 
     @asynccontextmanager
@@ -217,11 +222,11 @@ class Connection:
                 raise self._error(error.response.status_code, bytes(error.response.body)) from None
 
         try:
-            return await self._patiently(attempt)
+            return await self._in_turn(attempt, headers)
         except Unauthenticated:
             if not await self._renew():
                 raise
-        return await self._patiently(attempt)
+        return await self._in_turn(attempt, headers)
 
     def _headers(self, more: Mapping[str, str] | None) -> dict[str, str]:
         token = self._destination.token
@@ -268,6 +273,21 @@ class Connection:
             )
         return self._http
 
+    async def _in_turn(
+        self, attempt: Callable[[], Awaitable[T]], headers: Mapping[str, str] | None
+    ) -> T:
+        """Repeat it for as long as the controller says that we ask too much."""
+        while True:
+            try:
+                return await self._patiently(attempt)
+            except TooMany as error:
+                if error.code != TooMany.code or _is_anothers(headers):
+                    raise
+                if not self._was_slowed:
+                    self._was_slowed = True
+                    starting.notices.warning("%s Waiting, and trying again.", error)
+            await asyncio.sleep(random.uniform(1, 2))  # So that many callers come back apart.
+
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = time.monotonic() + _MOVING_TIME
         should_check = not self._has_answered
@@ -309,6 +329,11 @@ class Connection:
                 "does. Check the address, and that both sides have the same major version.",
                 code="not-aliquot",
             )
+
+
+def _is_anothers(headers: Mapping[str, str] | None) -> bool:
+    """A request that is only passed on, with its sender's key, is its sender's to repeat."""
+    return "Authorization" in (headers or {})
 
 
 async def _in_slices(content: memoryview) -> AsyncIterator[bytes]:

@@ -19,6 +19,7 @@ from aliquot.model.fields import (
     DockerAddress,
     Identifier,
     Image,
+    Integer,
     Name,
     Room,
     Seconds,
@@ -86,6 +87,14 @@ class TeamConfig(Input):
     trust_everyone: bool = False
     map_unix_by_name: bool = False
     user_quota: QuotaChange = QuotaChange()
+
+
+class ApiConfig(Input):
+    """The first two are for each user, and for each session that calls with its members' tokens."""
+
+    requests_per_second: Integer = Field(default=1000, ge=1, le=10**9)
+    open_sockets: Integer = Field(default=2000, ge=1)
+    failed_logins_per_second: Integer = Field(default=50, ge=1, le=10**9)
 
 
 class HubConfig(Input):
@@ -317,6 +326,7 @@ class Config(Input):
     controller: ControllerConfig = ControllerConfig()
     database: DatabaseConfig | None = None
     team: TeamConfig = TeamConfig()
+    api: ApiConfig = ApiConfig()
     hub: HubConfig | None = None
     apps: AppsConfig = AppsConfig()
     pools: dict[Identifier, PoolConfig] = {}

@@ -55,6 +55,13 @@ class Conflict(AliquotError):
     status = 409
 
 
+class TooMany(AliquotError):
+    """Nothing was done. The same request may be sent again a little later."""
+
+    code = "too-many-requests"
+    status = 429
+
+
 class Unavailable(AliquotError):
     """The controller cannot be reached or started."""
 
@@ -74,11 +81,24 @@ class SessionFailed(AliquotError):
     code = "no-result"
 
 
+_BY_STATUS: dict[int, type[AliquotError]] = {
+    kind.status: kind
+    for kind in (
+        InvalidInput,
+        TooLarge,
+        Forbidden,
+        Unauthenticated,
+        NotFound,
+        Conflict,
+        TooMany,
+        Unavailable,
+    )
+}
+
+
 def error_for(status: int, message: str, code: str | None = None) -> AliquotError:
     """The error that an HTTP status stands for."""
-    kinds = (InvalidInput, TooLarge, Forbidden, Unauthenticated, NotFound, Conflict, Unavailable)
-    by_status: dict[int, type[AliquotError]] = {kind.status: kind for kind in kinds}
-    return by_status.get(status, InvalidInput if status < 500 else AliquotError)(message, code)
+    return _BY_STATUS.get(status, InvalidInput if status < 500 else AliquotError)(message, code)
 
 
 def quoted(value: object) -> str:

@@ -24,7 +24,14 @@ from aliquot.server.replies import JsonErrors
 AUTH_RESOURCE = "aliquot"
 """The resource that Jupyter's authorizer is asked about."""
 
-_PASSED = "Content-Type", "Content-Length", "Content-Disposition", "Allow", "WWW-Authenticate"
+_PASSED = (
+    "Content-Type",
+    "Content-Length",
+    "Content-Disposition",
+    "Allow",
+    "WWW-Authenticate",
+    "Retry-After",
+)
 _JUPYTERS_OWN = "token=", "_xsrf="
 _READING_SOCKETS = ("events", "output")
 

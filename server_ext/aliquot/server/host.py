@@ -8,6 +8,7 @@ whichever process it is in.
 import asyncio
 import logging
 import os
+import resource
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -20,6 +21,16 @@ from aliquot.model.errors import AliquotError, Unavailable
 log = logging.getLogger("aliquot")
 
 Mode = Literal["embedded", "foreground", "background"]
+
+_OPEN_FILES = 32_768
+
+
+def _allow_open_files() -> None:
+    """One user's WebSockets, at up to four files each, would use up the usual 1,024 or 4,096."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 class Host:
@@ -73,6 +84,7 @@ class Host:
 
     def _run(self, lock: int, ready: Future[None]) -> None:
         try:
+            _allow_open_files()
             asyncio.run(self._serve(ready))
         except BaseException as error:
             if not isinstance(error, AliquotError) or ready.done():

@@ -28,6 +28,8 @@ class JsonErrors(web.RequestHandler):
         self.set_status(status_code)
         if status_code == HTTPStatus.UNAUTHORIZED:
             self.set_header("WWW-Authenticate", "token")
+        elif status_code == HTTPStatus.TOO_MANY_REQUESTS:
+            self.set_header("Retry-After", "1")
         self.finish(error_body(error))
 
     def log_exception(

@@ -15,6 +15,7 @@ from aliquot.client.sockets import short_path
 from aliquot.control.controller import Controller
 from aliquot.model.views import API_PATH
 from aliquot.server.api.handlers import RequestHandler, SocketHandler
+from aliquot.server.api.limits import Limits
 from aliquot.server.api.proxies import proxy_rules
 from aliquot.server.api.routing import ROUTES, Route
 from aliquot.server.host import Host
@@ -56,6 +57,7 @@ async def serving(controller: Controller, host: Host) -> AsyncIterator[None]:
         last_request = time.monotonic()
 
     open_sockets: set[_Lasting] = set()
+    limits = Limits(controller.inventory.config.api)
     servers, home = [], controller.home
     for file in (home.members_socket_file, home.socket_file):
         application = web.Application(
@@ -66,6 +68,7 @@ async def serving(controller: Controller, host: Host) -> AsyncIterator[None]:
             host=host,
             trusts_account=file == home.socket_file,
             sockets=open_sockets,
+            limits=limits,
             log_function=note_request,
         )
         servers.append(httpserver.HTTPServer(application))

@@ -15,6 +15,7 @@ from aliquot.control.controller import Controller
 from aliquot.model.errors import Forbidden, InvalidInput, NotFound, Unavailable, quoted
 from aliquot.model.validation import validated, validated_json
 from aliquot.model.vfolder_requests import MAX_PIECE
+from aliquot.server.api.limits import Limits
 from aliquot.server.api.routing import Call, Download, Route, Talk
 from aliquot.server.api.subjects import subject_of
 from aliquot.server.bodies import BoundedBody
@@ -32,12 +33,17 @@ def _as_json(result: object) -> bytes:
 class Authenticated(JsonErrors):
     def initialize(self, routes: Mapping[str, Route]) -> None:
         self.routes = routes
+        self.limits: Limits = self.settings["limits"]
 
     async def prepare(self) -> None:
         is_public = self.routes and all(r.access is Access.PUBLIC for r in self.routes.values())
         peer: socket.socket = self.request.connection.stream.socket  # type: ignore[union-attr]
         self._is_own_account = self.settings["trusts_account"] and peer_of(peer).uid == os.getuid()
-        principal = NOBODY if is_public else await self.identify()
+        principal = NOBODY
+        if not is_public:
+            shown = self._is_own_account, self.request.headers.get("Authorization")
+            with self.limits.logging_in(repr(shown)):
+                principal = await self.identify()
         self.call = Call(self.settings["controller"], self.settings["host"], principal)
 
     async def identify(self) -> Principal:
@@ -48,6 +54,8 @@ class Authenticated(JsonErrors):
 
     async def dispatch(self, route: Route, path: dict[str, str], body: bytes = b"") -> Any:
         audit, caller = self.call.controller.audit, self.call.principal
+        if caller is not NOBODY:  # Or anyone could use up the allowance of every health check.
+            self.limits.count_request(caller)
         subject, action = subject_of(self.call, path), route.function.__name__
         try:
             subject.require(caller, route.access)
@@ -111,15 +119,18 @@ class SocketHandler(Conversation, Authenticated):
     async def get(self, **path: str) -> None:
         if self.request.headers.get("Upgrade", "").lower() != "websocket":
             raise InvalidInput("This route is a WebSocket. Connect with a WebSocket client.")
+        self.limits.require_room_for_socket(self.call.principal)
         self._talk = await self.dispatch(self.routes["WEBSOCKET"], path)
         await super().get()
 
     def open(self, *_arguments: str, **_path: str) -> None:
         self.settings["sockets"].add(self)
+        self.limits.opened(self.call.principal, self)
         self.converse(self._talk(self))
 
     def on_close(self) -> None:
         self.settings["sockets"].discard(self)
+        self.limits.closed(self.call.principal, self)
         super().on_close()
 
     async def hang_up_if_barred(self) -> None:
