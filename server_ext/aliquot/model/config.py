@@ -31,7 +31,7 @@ from aliquot.model.requests import Variables
 from aliquot.model.resources import NumaPolicy
 from aliquot.model.team_requests import QuotaChange
 from aliquot.model.text import hidden_character_hint, read_text
-from aliquot.model.validation import Input, validated
+from aliquot.model.validation import Input, too_deep, validated
 from aliquot.model.vfolders import LOCAL_VOLUME
 
 
@@ -380,6 +380,10 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
     except tomllib.TOMLDecodeError as error:
         hint = hidden_character_hint(text)
         raise InvalidInput(f"{path} is not valid TOML: {error}.{hint}") from None
+    except ValueError:
+        raise InvalidInput(f"{path} has a number with thousands of digits.") from None
+    except RecursionError:
+        raise too_deep(path) from None
     config = validated(Config, data, source=str(path))
     this_machine = {socket.gethostname().split(".")[0] or "local": NodeConfig()}
     pools = {"default": PoolConfig()} | config.pools

@@ -7,11 +7,15 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from aliquot.model.errors import InvalidInput, quoted, suggestion
+from aliquot.model.errors import InvalidInput, TooLarge, quoted, suggestion
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
 _MOST_PROBLEMS = 3
+_HOLDERS = dict, list, tuple
 _PLAIN_WORDS = {
     "missing": "this is required.",
     "model_type": "must be a set of keys and values.",
@@ -36,24 +40,50 @@ class View(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
 
+def too_deep(source: object) -> InvalidInput:
+    return InvalidInput(f"{source} is nested more than {MAX_DEPTH} levels deep.")
+
+
+def check_shape(data: object, source: object) -> None:
+    """Before anything else walks it. A few lines of YAML can stand for billions of values."""
+    level, count = [data], 0
+    for _ in range(MAX_DEPTH + 1):
+        holders = [each for each in level if isinstance(each, _HOLDERS)]
+        if not holders:
+            return
+        if (count := count + sum(map(len, holders))) > MAX_VALUES:
+            raise TooLarge(f"{source} has more than {MAX_VALUES:,} values.")
+        level = [
+            value
+            for each in holders
+            for value in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise too_deep(source)
+
+
+def parse_json(text: str | bytes, source: object = "The request") -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise InvalidInput(f"{source} is not JSON: {error.msg} at {where}.") from None
+    except (ValueError, RecursionError):
+        raise InvalidInput(f"{source} is not UTF-8 JSON of ordinary depth and size.") from None
+
+
 def validated(model: type[ModelT], data: object, source: str = "") -> ModelT:
     """Check `data`. The message never repeats a value by itself, as it might be a secret."""
+    check_shape(data, source or "The request")
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = [_problem(model, details) for details in error.errors()[:_MOST_PROBLEMS]]
+        found = error.errors(include_url=False, include_input=False)
+        problems = [_problem(model, details) for details in found[:_MOST_PROBLEMS]]
         raise InvalidInput(f"{source}: " * bool(source) + " ".join(problems)) from None
 
 
 def validated_json(model: type[ModelT], text: str | bytes) -> ModelT:
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InvalidInput(f"The request is not JSON: {error.msg} at {where}.") from None
-    except (ValueError, RecursionError):
-        raise InvalidInput("The request is not UTF-8 JSON of ordinary depth and size.") from None
-    return validated(model, data)
+    return validated(model, parse_json(text))
 
 
 def _problem(model: type[BaseModel], details: Mapping[str, Any]) -> str:

@@ -37,7 +37,7 @@ class BoundedBody(JsonErrors):
 
     def refuse_huge_body(self) -> None:
         declared = self.request.headers.get("Content-Length", "")
-        if declared.isdigit() and int(declared[:20]) > _DISCARDED_BYTES:
+        if declared.isdecimal() and int(declared[:20]) > _DISCARDED_BYTES:
             raise self._too_large()
 
     def data_received(self, chunk: bytes) -> None:

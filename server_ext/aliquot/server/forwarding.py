@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import string
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from jupyter_core.utils import ensure_async
 from jupyter_server.auth.decorator import allow_unauthenticated
@@ -13,7 +15,8 @@ from tornado import httputil, routing
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from aliquot.model.errors import Forbidden, NotFound
+from aliquot.model.errors import Forbidden, NotFound, TooLarge
+from aliquot.model.quantities import format_size
 from aliquot.model.vfolder_requests import MAX_PIECE
 from aliquot.model.views import API_PATH
 from aliquot.server.attachment import Attachment
@@ -33,6 +36,9 @@ _PASSED = (
     "Retry-After",
 )
 _JUPYTERS_OWN = "token=", "_xsrf="
+_AS_IT_IS = string.punctuation.replace("#", "")
+# The controller hangs up on a head of 64 KiB, and escaping can make a URL three times as long.
+_LONGEST_HEAD = 20 << 10
 _READING_SOCKETS = ("events", "output")
 
 
@@ -61,7 +67,8 @@ class Forwarder(JsonErrors, JupyterHandler):
         query = [
             part for part in self.request.query.split("&") if not part.startswith(_JUPYTERS_OWN)
         ]
-        return f"{path}?{'&'.join(query)}".removesuffix("?")
+        target = f"{path}?{'&'.join(query)}".removesuffix("?")
+        return quote(target, safe=_AS_IT_IS, encoding="latin-1")
 
     def check_xsrf_cookie(self) -> None:
         if getattr(self, "_jupyter_current_user", None):  # Without a login, no cookie counts.
@@ -69,9 +76,11 @@ class Forwarder(JsonErrors, JupyterHandler):
 
     async def authenticate(self, action: str) -> None:
         self.credentials = {}
+        key = self.request.headers.get("Authorization", "").strip()
+        if len(self.request.uri or "") + len(key) > _LONGEST_HEAD:
+            raise TooLarge(f"The URL and the key are over {format_size(_LONGEST_HEAD)} together.")
         if self.current_user:
             return await authorize(self, action)
-        key = self.request.headers.get("Authorization", "").strip()
         # Without the header, the request would be taken for this account's own.
         self.credentials = {"Authorization": key if key and key.isascii() else "none"}
         return None

@@ -4,13 +4,14 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from aliquot.control.access import Access
 from aliquot.db.records import SessionRecord
 from aliquot.engines.content import content_of
 from aliquot.model.errors import AliquotError, InvalidInput, quoted
 from aliquot.model.files import is_inside
+from aliquot.model.validation import parse_json
 from aliquot.server.api.queries import MemberAttemptQuery
 from aliquot.server.api.routing import Call, Download, Talk, route
 from aliquot.server.conversation import Conversation
@@ -86,7 +87,7 @@ async def result(call: Call, session: SessionRecord, query: MemberAttemptQuery) 
 def _known(message: str | bytes) -> dict[str, int]:
     """Not by a model, which would refuse a file's name that is not UTF-8."""
     try:
-        known = dict(json.loads(message))
+        known = dict(parse_json(message))
         return dict(zip(known, _TIMES.validate_python([*known.values()]), strict=True))
-    except (ValueError, TypeError, ValidationError):
+    except (ValueError, TypeError):
         raise InvalidInput("First send a JSON object of paths and their times.") from None

@@ -103,9 +103,6 @@ class RequestHandler(BoundedBody, Authenticated):
         self.set_status(route.status)
         if isinstance(result, Download):
             await self.send_all(result.pieces, result.headers)
-        elif isinstance(result, bytes):
-            self.set_header("Content-Type", "text/plain; charset=utf-8")
-            self.write(result)
         elif result is not None:
             self.set_header("Content-Type", "application/json")
             self.write(_as_json(result))

@@ -12,7 +12,7 @@ from pydantic.json_schema import JsonSchemaMode
 from aliquot.control.access import Access
 from aliquot.model.requests import ExecRequest
 from aliquot.model.views import API_PATH, API_VERSION, ErrorReply, Event
-from aliquot.server.api.routing import ROUTES, Download, Route
+from aliquot.server.api.routing import ROUTES, Download, PlainText, Route
 
 Json = dict[str, Any]
 Schema = Callable[[Any], Json]
@@ -57,7 +57,7 @@ def document() -> Json:
 def _operation(route: Route, schema: Schema) -> Json:
     summary, _, description = (inspect.getdoc(route.function) or "").partition("\n\n")
     success: Json = {"description": "A WebSocket." if route.method == "WEBSOCKET" else "Done."}
-    if route.returns is bytes:
+    if route.returns is PlainText:
         success["content"] = {"text/plain": {"schema": {"type": "string"}}}
     elif route.returns is Download:
         success["content"] = _BINARY
@@ -85,7 +85,7 @@ def _operation(route: Route, schema: Schema) -> Json:
 
 
 def _answers_json(route: Route) -> bool:
-    return route.method != "WEBSOCKET" and route.returns not in (None, bytes, Download)
+    return route.method != "WEBSOCKET" and route.returns not in (None, PlainText, Download)
 
 
 def _parameters(route: Route) -> list[Json]:

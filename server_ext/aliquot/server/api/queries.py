@@ -2,11 +2,12 @@
 
 from pydantic import Field
 
+from aliquot.model.fields import Text
 from aliquot.model.validation import Input
 
 
 class MemberQuery(Input):
-    member: str | None = None
+    member: Text | None = None
     """By default the first."""
 
 

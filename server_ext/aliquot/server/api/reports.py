@@ -1,6 +1,7 @@
 """The routes for reports and monitoring. Their docstrings are the API's documentation."""
 
 import asyncio
+from collections.abc import AsyncGenerator
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -19,7 +20,7 @@ from aliquot.model.team_requests import Grouping, Month
 from aliquot.model.team_views import AuditEntry, Health, UsageRow
 from aliquot.model.validation import Input
 from aliquot.server.api.queries import AttemptQuery
-from aliquot.server.api.routing import Call, route
+from aliquot.server.api.routing import Call, PlainText, route
 
 _Groupings = Annotated[
     tuple[Grouping, ...], BeforeValidator(lambda text: text.split(","), json_schema_input_type=str)
@@ -124,9 +125,13 @@ async def audit(call: Call, query: AuditQuery) -> list[AuditEntry]:
 
 
 @route("GET", "metrics", Access.USER)
-async def metrics(call: Call) -> bytes:
+async def metrics(call: Call) -> PlainText:
     """Give metrics in Prometheus's text format."""
-    return await exposition(call.controller)
+
+    async def text() -> AsyncGenerator[bytes, None]:
+        yield await exposition(call.controller)
+
+    return PlainText(text())
 
 
 @route("GET", "health", Access.PUBLIC)

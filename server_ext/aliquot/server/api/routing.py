@@ -30,6 +30,11 @@ class Download:
     headers: Mapping[str, str]
 
 
+class PlainText(Download):
+    def __init__(self, pieces: AsyncGenerator[bytes, None]) -> None:
+        super().__init__(pieces, {"Content-Type": "text/plain; charset=utf-8"})
+
+
 @dataclass(frozen=True)
 class Call:
     controller: Controller

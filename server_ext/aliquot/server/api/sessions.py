@@ -1,5 +1,6 @@
 """The routes for sessions. Their docstrings are the API's documentation."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from pydantic import Field
@@ -9,7 +10,7 @@ from aliquot.control.views import history_view
 from aliquot.db.records import SessionRecord
 from aliquot.model import views
 from aliquot.model.errors import NotFound, quoted
-from aliquot.model.fields import Name
+from aliquot.model.fields import Name, Text
 from aliquot.model.node_views import UsageView
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import (
@@ -23,7 +24,7 @@ from aliquot.model.requests import (
 )
 from aliquot.model.validation import Input
 from aliquot.server.api.queries import MemberAttemptQuery
-from aliquot.server.api.routing import Call, route
+from aliquot.server.api.routing import Call, PlainText, route
 
 
 class ListQuery(Input):
@@ -33,7 +34,7 @@ class ListQuery(Input):
     """Include other users' sessions."""
     limit: int = Field(default=1000, ge=0, le=100_000)
     """How many of the last ended sessions."""
-    array: str | None = None
+    array: Text | None = None
     """Instead: all the sessions of this array, ended or not."""
     idempotency_key: Name | None = None
     """Instead: what the caller has submitted with this key, ended or not."""
@@ -153,10 +154,15 @@ async def usage(call: Call, session: SessionRecord) -> list[UsageView]:
 
 
 @route("GET", "sessions/{id}/logs", Access.OWNER)
-async def logs(call: Call, session: SessionRecord, query: LogQuery) -> bytes:
+async def logs(call: Call, session: SessionRecord, query: LogQuery) -> PlainText:
     """Read the end of an attempt's output, both streams in order, as plain text."""
     pieces = call.controller.members.output(
         session, query.attempt, query.member, 0, query.tail, follow=False
     )
-    async with aclosing(pieces):
-        return b"".join([piece.data async for piece in pieces])
+
+    async def text() -> AsyncGenerator[bytes, None]:
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield piece.data
+
+    return PlainText(text())

@@ -13,6 +13,7 @@ from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import Exec
 from aliquot.engines.relay import Streams
 from aliquot.model.errors import AliquotError, InvalidInput
+from aliquot.model.fields import Text
 from aliquot.model.requests import ExecRequest, TerminalSize
 from aliquot.model.validation import Input, validated_json
 from aliquot.server.api.queries import MemberAttemptQuery, MemberQuery
@@ -26,7 +27,7 @@ _CHUNK = 1 << 18
 class EventQuery(Input):
     after: int | None = Field(default=None, ge=0)
     """The id of the last event seen."""
-    session: str | None = None
+    session: Text | None = None
     """Only this session's events, and no nodes."""
     hold: bool = False
     """Count as the client of `session`, a kernel or one with a `grace`, while connected."""
