@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Wi
 
 from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
 from aliquot.model.text import is_showable
+from aliquot.model.urls import split_url
 
 _WRITTEN = WithJsonSchema({"type": ["number", "string"]})
 
@@ -68,7 +69,8 @@ def _image(text: str) -> str:
 
 def _docker_address(text: str) -> str:
     login = r"(?:\w[\w.@-]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\])(?::\d{1,5})?"
-    if not re.fullmatch(rf"ssh://{login}(?:/[\w./-]*)?|unix:///[^\0]+", text, re.ASCII):
+    is_like_one = re.fullmatch(rf"ssh://{login}(?:/[\w./-]*)?|unix:///[^\0]+", text, re.ASCII)
+    if not (is_like_one and split_url(text)):
         raise ValueError(
             "must be like ssh://gpu2, ssh://alice@gpu2:2222 or unix:///var/run/docker.sock."
         )

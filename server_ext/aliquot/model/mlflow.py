@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
 from aliquot.model.errors import InvalidInput, quoted
+from aliquot.model.urls import split_url
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 USERNAME, PASSWORD, TOKEN = (
@@ -92,11 +93,8 @@ def parse_uri(text: str) -> tuple[str, dict[str, str]]:
     """A server's URI as it is stored, and as variables the login that was written into it."""
     if project := host_project(text := text.strip()):
         return hosted_uri(project), {}
-    try:
-        parts = urlsplit(text)
-        _ = parts.port
-    except ValueError:
-        raise InvalidInput(f"The tracking URI is not an address. {_EXAMPLE}") from None
+    if (parts := split_url(text)) is None:
+        raise InvalidInput(f"The tracking URI is not an address. {_EXAMPLE}")
     if parts.scheme in ("file", "sqlite") or not (parts.scheme or text == "databricks"):
         raise InvalidInput(
             f"The tracking URI {quoted(text)} is a local file, which the controller and other "
@@ -105,7 +103,7 @@ def parse_uri(text: str) -> tuple[str, dict[str, str]]:
     if parts.scheme not in ("http", "https"):
         kind = quoted(parts.scheme or text)
         raise InvalidInput(f"A tracking URI must be http or https, and not {kind}. {_EXAMPLE}")
-    if not parts.hostname or parts.query or not text.isprintable():
+    if not parts.hostname or parts.query:
         raise InvalidInput(f"The tracking URI needs a host, and takes no `?`. {_EXAMPLE}")
     login = {USERNAME: parts.username, PASSWORD: parts.password}
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")

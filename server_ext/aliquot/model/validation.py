@@ -87,7 +87,7 @@ def validated_json(model: type[ModelT], text: str | bytes) -> ModelT:
 
 
 def _problem(model: type[BaseModel], details: Mapping[str, Any]) -> str:
-    path = [str(part) for part in details["loc"] if part != "[key]"]
+    path = [str(part) for part in details["loc"]]
     if details["type"] == "extra_forbidden":
         key = path.pop()
         text = f"Unknown key {quoted(key)}. {suggestion(key, _keys_at(model, path))}"
@@ -95,7 +95,7 @@ def _problem(model: type[BaseModel], details: Mapping[str, Any]) -> str:
         text = str(details["ctx"]["error"])
     else:
         text = _PLAIN_WORDS.get(details["type"], f"{details['msg'].removeprefix('Input ')}.")
-    where = ".".join(quoted(part)[1:-1] for part in path)
+    where = ".".join(quoted(part)[1:-1] for part in path if part != "[key]")
     return f"{where}: {text}" if where else text
 
 

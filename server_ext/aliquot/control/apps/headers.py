@@ -51,7 +51,7 @@ class Translation:
         for name, value in headers:
             if name.lower() == "set-cookie":
                 if self._is_alone and not _LOGIN_COOKIES.match(value):
-                    kept.append((name, _COOKIE_DOMAIN.sub("", value)))
+                    kept.append((name, _COOKIE_DOMAIN.sub("", value).strip(" \t")))
             elif name.lower() == "location" and re.match(f"{self._local}/|/(?!/)", value):
                 path = value.removeprefix(self._local).lstrip("/")
                 kept.append((name, f"{self._prefix}/{path}"))

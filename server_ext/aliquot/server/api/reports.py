@@ -23,7 +23,8 @@ from aliquot.server.api.queries import AttemptQuery
 from aliquot.server.api.routing import Call, PlainText, route
 
 _Groupings = Annotated[
-    tuple[Grouping, ...], BeforeValidator(lambda text: text.split(","), json_schema_input_type=str)
+    tuple[Grouping, ...],
+    BeforeValidator(lambda text: str(text).split(","), json_schema_input_type=str),
 ]
 
 
