@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from aliquot.client.home import Home, demo_chosen
 from aliquot.client.login import Login, saved_login
 from aliquot.model.errors import InvalidInput, quoted
+from aliquot.model.urls import split_url
 from aliquot.model.views import API_PATH
 
 HUB_TOKENS = "JUPYTERHUB_API_TOKEN", "JPY_API_TOKEN"
@@ -72,14 +73,10 @@ def _hub_token(url: str) -> str | None:
 
 
 def normal_url(url: str) -> str:
-    try:
-        parts = urlsplit(url := url.strip())
-        _ = parts.port
-    except ValueError:
-        parts = urlsplit("")
-    if parts.query or parts.username:
+    parts = split_url(url := url.strip()) or urlsplit("")
+    if parts.query or "@" in parts.netloc:
         raise InvalidInput("The controller's URL must not hold a key. Put it in ALIQUOT_TOKEN.")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if parts.scheme not in ("http", "https") or not parts.hostname or {"?", "#"} & {*url}:
         raise InvalidInput(f"{quoted(url)} is not an address. Use one like http://gpu1:8765/.")
     return url.rstrip("/").removesuffix(f"/{API_PATH[:-1]}") + "/"
 
