@@ -1,6 +1,5 @@
 """The saved login: a team's controller, and this person's key for it."""
 
-import json
 import os
 import tempfile
 from pathlib import Path
@@ -11,7 +10,7 @@ from aliquot.client.home import Home
 from aliquot.model.errors import InvalidInput
 from aliquot.model.fields import Text
 from aliquot.model.text import read_text
-from aliquot.model.validation import View, validated
+from aliquot.model.validation import View, parse_json, validated
 
 
 class Login(View):
@@ -29,7 +28,7 @@ def saved_login() -> Login | None:
     if not os.path.exists(file := login_file()):
         return None
     try:
-        return validated(Login, json.loads(read_text(file)))
+        return validated(Login, parse_json(read_text(file)))
     except ValueError:
         raise InvalidInput(f"{file} is damaged. Run `aliquot login` or `aliquot logout`.") from None
 
