@@ -1,6 +1,5 @@
 """Simulated nodes: a built-in shape, or a file saved by `aliquot probe --json`."""
 
-import json
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from aliquot.model.errors import InvalidInput, quoted, suggestion
 from aliquot.model.node_views import MachineView
 from aliquot.model.text import read_text
 from aliquot.model.topology import Adapter, Gpu, Link, NumaNode, Topology
-from aliquot.model.validation import validated
+from aliquot.model.validation import parse_json, validated
 
 
 def simulate(node_name: str, shape: str, folder: Path) -> Topology:
@@ -49,10 +48,12 @@ def _read(shape: str, folder: Path) -> MachineView:
     if not path.is_file():
         hint = suggestion(shape, SHAPES)
         raise InvalidInput(f"simulate: {quoted(shape)} is neither a file nor a shape. {hint}")
+    text = read_text(path)
     try:
-        machine = validated(MachineView, json.loads(read_text(path)), source=str(path))
-    except json.JSONDecodeError as error:
-        raise InvalidInput(f"{path}: {error}. Save it with `aliquot probe --json`.") from None
+        data = parse_json(text, path)
+    except InvalidInput as error:
+        raise InvalidInput(f"{error} Save it with `aliquot probe --json`.") from None
+    machine = validated(MachineView, data, source=str(path))
     if problem := _inconsistency(machine):
         raise InvalidInput(f"{path}: {problem}")
     return machine
