@@ -75,22 +75,28 @@ class NotebookJob:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        notebook = json.loads(read_text(path))
+        notebook = json.loads(text)
     except json.JSONDecodeError as error:
         raise InvalidInput(
             f"{path} is not a notebook: {error.msg} at line {error.lineno}."
         ) from None
-    with suppress(AttributeError, KeyError, TypeError):
-        if notebook["nbformat"] != 4:
-            raise InvalidInput(f"{path} is of an old format. Open it in JupyterLab and save it.")
+    except (ValueError, RecursionError):
+        raise InvalidInput(f"{path} is not JSON of ordinary depth and size.") from None
+    if isinstance(notebook, dict) and notebook.get("nbformat", 4) != 4:
+        raise InvalidInput(f"{path} is of an old format. Open it in JupyterLab and save it.")
+    with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
         for cell in notebook["cells"]:
             parameters.source_of(cell), parameters.tags_of(cell)
             if cell["cell_type"] == "code":
                 cell["outputs"] = []
         notebook["nbformat_minor"] = int(notebook.get("nbformat_minor", 0))
-        notebook.setdefault("metadata", {}).get("kernelspec", {}).get("name")
-        return dict(notebook)
+        metadata = notebook.setdefault("metadata", {})
+        metadata.get("language_info", {}).get("name")
+        name = metadata.get("kernelspec", {}).get("name")
+        if "nbformat" in notebook and isinstance(name, str | None):
+            return dict(notebook)
     raise InvalidInput(f"{path} is JSON, but not a notebook.")
 
 
