@@ -25,10 +25,10 @@ def tags_of(cell: Cell) -> list[str]:
 
 def as_code(text: str) -> str:
     """`0.1`, `[1, 2]` and `true` are what they look like, and anything else is a string."""
-    with suppress(ValueError, SyntaxError, TypeError):
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         ast.literal_eval(text)
         return text.strip()
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         return repr(json.loads(text, parse_constant=str))
     return repr(text)
 
