@@ -47,7 +47,12 @@ class Expression:
         self.depths = {"-mindepth": 0, "-maxdepth": 1 << 62}
         self._left, self._shown = words[::-1], shown
         self._used: set[str] = set()
-        term = self._alternatives() if words else None
+        try:
+            term = self._alternatives() if words else None
+        except RecursionError:
+            raise InvalidInput(
+                "The expression has hundreds of `(` or `!` inside each other."
+            ) from None
         if self._left:
             raise InvalidInput("The expression has a `)` that closes nothing.")
         self.needs_statuses = bool(self._used & {*WITH_A_WORD, "-empty"} - {*BY_NAME})
@@ -116,7 +121,7 @@ class Expression:
         if word in WITH_A_WORD:
             return WITH_A_WORD[word](self._next(f"{word} needs a value"))
         if word in self.depths:
-            if not (number := self._next(f"{word} needs a number")).isdecimal():
+            if not (number := self._next(f"{word} needs a number")).isdecimal() or number[30:]:
                 raise InvalidInput(f"{word} needs a whole number, not {quoted(number)}.")
             self.depths[word] = int(number)
         elif word in _ALONE:

@@ -2,6 +2,7 @@
 
 import grp
 import pwd
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -16,8 +17,8 @@ def _number(text: str, kind: str, look_up: Callable[[str], int]) -> int:
     try:
         return look_up(text)
     except (KeyError, ValueError):
-        if (digits := text.removeprefix("+")).isdecimal() and int(digits) <= _MOST:
-            return int(digits)
+        if re.fullmatch(r"\+?\d{1,30}", text) and int(text) <= _MOST:
+            return int(text)
         raise InvalidInput(
             f"This machine has no {kind} {quoted(text)}. A number works too."
         ) from None

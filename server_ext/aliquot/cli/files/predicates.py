@@ -33,7 +33,7 @@ _DAY = 1440 * _MINUTE
 
 
 def _amount(text: str, units: str = "") -> tuple[str, int, str]:
-    found = re.fullmatch(r"([-+]?)([0-9]+)(.?)", text)
+    found = re.fullmatch(r"([-+]?)([0-9]{1,30})(.?)", text)
     if not found or found[3] not in units:
         more = f", and then perhaps one of {', '.join(units)}" if units else ""
         raise InvalidInput(f"{quoted(text)} must be a whole number N, +N or -N{more}.")
