@@ -7,6 +7,7 @@ import yaml
 
 from aliquot.model.errors import InvalidInput, quoted
 from aliquot.model.text import hidden_character_hint, read_text
+from aliquot.model.validation import check_shape, too_deep
 
 
 class _AsWritten(yaml.BaseLoader):
@@ -19,7 +20,7 @@ class _AsWritten(yaml.BaseLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(
                     None, None, f"{quoted(key.value)} is given twice", key.start_mark
@@ -37,10 +38,13 @@ def read_session_file(path: Path) -> dict[str, Any]:
         hint = " Indent with spaces, not tabs." * ("\\t" in str(error.problem))
         hint += hidden_character_hint(text)
         raise InvalidInput(f"{path}{line}: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, RecursionError):
+    except RecursionError:
+        raise too_deep(path) from None
+    except (yaml.YAMLError, ValueError, OverflowError):
         raise InvalidInput(f"{path} is not YAML text.") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise InvalidInput(f"{path} must hold one set of options, such as `gpu: 0.25`.")
+    check_shape(documents[0], path)
 
     # `gpu-memory`, as on the command line, is the same as `gpu_memory`.
     options = {str(key).replace("-", "_"): value for key, value in documents[0].items()}
