@@ -11,6 +11,7 @@ from aliquot.engines.kubernetes import names
 from aliquot.engines.kubernetes.api import Json
 from aliquot.model.errors import InvalidInput, suggestion
 from aliquot.model.text import hidden_character_hint, read_text
+from aliquot.model.validation import check_shape, too_deep
 
 _TOP = "apiVersion", "kind", "metadata", "spec"
 _CHOOSES = "Aliquot chooses the node; use the cluster's `selector`"
@@ -30,6 +31,11 @@ def read_template(path: Path) -> Json:
         cause = " ".join(str(error).split())
         hint = hidden_character_hint(text)
         raise InvalidInput(f"{path} is not valid YAML: {cause}.{hint}") from None
+    except RecursionError:
+        raise too_deep(path) from None
+    except (ValueError, LookupError, AttributeError, OverflowError):  # As PyYAML lets them out.
+        raise InvalidInput(f"{path} has a date, a number or an escape that cannot be.") from None
+    check_shape(found, path)
     if problem := _problem(found := found or {}):
         raise InvalidInput(f"{path}: {problem}")
     parts = {part: found.get(part) or {} for part in ("metadata", "spec")}
