@@ -1,0 +1,134 @@
+"""What is typed on a command line or after a magic gives a value or a refusal, and nothing else."""
+
+from datetime import datetime
+from itertools import islice
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from aliquot.cli.files.expression import Expression
+from aliquot.cli.files.modes import ModeChange
+from aliquot.cli.files.owners import ids_of
+from aliquot.cli.files.predicates import WITH_A_WORD
+from aliquot.client.shorthands import parse_indexes, parse_moment
+from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
+from aliquot.model.topology import format_cpu_list, parse_cpu_list
+from aliquot.model.vfolders import parse_mount
+from aliquot.notebook.magics import parsing
+from aliquot.notebook.ranks.numbers import label, parse_ranks
+from aliquot.programs.parameters import as_code
+from tests.support.inputs import many, parsed, texts, values, words
+
+HUGE = "9" * 5000
+NUMBERS = "0", "3", "12", "-", ",", ":"
+MODES = *"ugoa+-=,rwxXst", "7", "644", "8"
+
+
+@many
+@given(texts("1", ".5", "/", "%", "e", "-", "99", "GiB", "b", "h", "30m") | values("1"))
+def test_quantities(written):
+    for parse in (parse_thousandths, parse_size, parse_duration):
+        assert 0 <= (parsed(parse, written) or 0) <= 2**62
+
+
+@many
+@given(texts("data", "ann+", "/", "..", ".", ":ro", ":rw", ":", "vfolder://"))
+def test_a_mount_stays_inside_its_vfolder(text):
+    if mount := parsed(parse_mount, text, refusal=ValueError):  # A model names the field.
+        assert not mount.path or {"", ".", ".."}.isdisjoint(mount.path.split("/"))
+
+
+@many
+@given(texts(*NUMBERS, "all"))
+def test_ranks_exist_and_read_back(text):
+    if ranks := parsed(parse_ranks, text, 16):
+        assert set(ranks) <= set(range(16))
+        assert parse_ranks(label(ranks), 16) == ranks
+
+
+@many
+@given(st.sets(st.integers(0, 300)))
+def test_a_list_of_cpus_reads_back(cpus):
+    assert parse_cpu_list(format_cpu_list(cpus) + "\n") == cpus
+
+
+@many
+@given(texts(*NUMBERS, "%"))
+def test_array_indexes(text):
+    indexes = parsed(lambda: list(islice(parse_indexes(text), 100)))
+    assert all(0 <= index < 2**31 for index in indexes or ())
+
+
+@many
+@given(texts("+", "2h", "22:00", ":61", "2027-03-01", "0001-01-01", "9999-12-31", "T", "Z", "+14"))
+def test_a_start_time_has_a_zone(text):
+    moment = parsed(parse_moment, text, datetime(2027, 3, 1))
+    assert moment is None or moment.tzinfo
+
+
+@many
+@given(texts(*MODES), st.integers(0, 0o7777), st.booleans())
+def test_a_mode_gives_permission_bits(text, mode, is_folder):
+    if change := parsed(ModeChange.parse, text):
+        assert 0 <= change.apply(mode, is_folder, 0o022) <= 0o7777
+
+
+@many
+@given(texts("root", ":", "+", "0", "4294967295", most=3))
+@example(HUGE)
+@example("\0:")
+@example("+0:")
+def test_owners_fit_a_system_call(text):
+    assert all(-1 <= number < 2**32 - 1 for number in parsed(ids_of, text) or ())
+
+
+_TESTS = st.tuples(
+    st.sampled_from([*sorted(WITH_A_WORD.keys() - {"-newer"}), "-maxdepth"]),  # It reads a file.
+    texts(*MODES, "f", "k", "*", "[", most=2),
+)
+_OPERATORS = st.tuples(words("(", ")", "!", "-o", "-a", "-print", "-prune", "-empty", "-exec"))
+
+
+@many
+@given(st.lists(_TESTS | _OPERATORS, max_size=5).map(lambda terms: [w for t in terms for w in t]))
+@example(["("] * 5000)
+@example(["!"] * 5000 + ["-true"])
+@example(["-size", HUGE])
+@example(["-maxdepth", HUGE])
+def test_finds_expression(given_words):
+    expression = parsed(Expression, given_words, str)
+    assert expression is None or callable(expression.apply)
+
+
+_ARGUMENTS = texts(
+    *("--gpu ", "--env ", "--label ", "--members ", "--ranks ", "--as ", "--help", "--", "-"),
+    *(" ", " ", "a=", "=", "[", "]", "(", "#", "'b c'", "x"),
+)
+
+
+@many
+@given(st.sampled_from(["", "start ", "push ", "auto ", "status "]), _ARGUMENTS)
+@example("push ", "x\\\n")
+@example("push ", "'\\''")
+def test_a_magics_arguments(command, line):
+    def options(parser, line):
+        try:
+            return parsing.session_options(parser.parse(line))
+        except parsing.HelpShown:
+            return None
+
+    lines = {parsing.aliquot: command + line, parsing.distributed: line, parsing.submit: line}
+    for parser, its_line in lines.items():
+        assert None not in (parsed(options, parser(), its_line) or {}).values()
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
+@many
+@given(texts("[", "]", "{", "}", "true", "1", ",", ":", "-", "'a'", "#", "j", "NaN"))
+@example("[" * 5000)
+@example("-" * 5000 + "1")
+@example("1e999")
+@example("[true, 1e999]")
+def test_a_notebooks_parameter_becomes_python(text):
+    compile(f"name = {as_code(text)}", "cell", "exec")
