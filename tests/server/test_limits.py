@@ -198,7 +198,7 @@ def test_a_job_that_prints_without_end_to_readers_that_never_read_harms_nobody(s
 
         print_more(LOG_LIMIT)
         before = memory_of(server)
-        readers = [("output?follow=true", UPGRADE, 101)] + [("logs?tail=67108864", "", 200)] * 4
+        readers = [("output?follow=true", UPGRADE, 101), ("logs?tail=67108864", "", 200)] * 6
         for route, headers, status in readers:
             line, got = begun(server, f"sessions/{job.id}/{route}", key, headers)
             held.enter_context(closing(line))
@@ -207,7 +207,7 @@ def test_a_job_that_prints_without_end_to_readers_that_never_read_harms_nobody(s
 
         assert bystander.submit(["echo", "fine"]).wait().logs() == "fine\n"
         assert sum(eventually(segments).values()) <= LOG_LIMIT * 9 // 8
-        assert memory_of(server) - before < 2 * LOG_LIMIT
+        assert memory_of(server) - before < len(readers) * 10 * MiB
         job.stop()
         assert job.wait().state == "cancelled"
 

@@ -123,6 +123,8 @@ class SocketForwarder(WebSocketMixin, Conversation, Forwarder):
         only_reads = self.request.path.rpartition("/")[2] in _READING_SOCKETS
         await self.authenticate("read" if only_reads else "execute")
         self._upstream = await self.attachment.shared.open(self.target, self.credentials)
+        # Of a log's messages, 1 MiB each, sixteen would wait here for a client that has stalled.
+        self._upstream.recv_messages.high, self._upstream.recv_messages.low = 1, 0
         self.attachment.hang_ups.add(self.abort)
         try:
             await super().get()
