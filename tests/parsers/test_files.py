@@ -160,6 +160,7 @@ def test_a_saved_login(text):
 @example(json.dumps(NOTEBOOK | {"nbformat_minor": "x"}))
 @example(json.dumps(NOTEBOOK | {"nbformat_minor": float("inf")}))
 @example(json.dumps(NOTEBOOK | {"metadata": {"kernelspec": {"name": 3}}}))
+@example(json.dumps(NOTEBOOK).replace('"parameters"', "[]"))
 def test_a_notebook(file, text):
     job = parsed(NotebookJob, saved(file, text), {"rate": 2}, None, {}, {})
     assert job is None or job.command

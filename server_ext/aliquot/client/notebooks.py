@@ -88,7 +88,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InvalidInput(f"{path} is of an old format. Open it in JupyterLab and save it.")
     with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
         for cell in notebook["cells"]:
-            parameters.source_of(cell), parameters.tags_of(cell)
+            parameters.source_of(cell), set(parameters.tags_of(cell))
             if cell["cell_type"] == "code":
                 cell["outputs"] = []
         notebook["nbformat_minor"] = int(notebook.get("nbformat_minor", 0))
