@@ -19,6 +19,7 @@ from aliquot.model.fields import (
     DockerAddress,
     Identifier,
     Image,
+    Integer,
     Name,
     Room,
     Seconds,
@@ -30,7 +31,7 @@ from aliquot.model.requests import Variables
 from aliquot.model.resources import NumaPolicy
 from aliquot.model.team_requests import QuotaChange
 from aliquot.model.text import hidden_character_hint, read_text
-from aliquot.model.validation import Input, validated
+from aliquot.model.validation import Input, too_deep, validated
 from aliquot.model.vfolders import LOCAL_VOLUME
 
 
@@ -88,6 +89,14 @@ class TeamConfig(Input):
     trust_everyone: bool = False
     map_unix_by_name: bool = False
     user_quota: QuotaChange = QuotaChange()
+
+
+class ApiConfig(Input):
+    """The first two are for each user, and for each session that calls with its members' tokens."""
+
+    requests_per_second: Integer = Field(default=1000, ge=1, le=10**9)
+    open_sockets: Integer = Field(default=2000, ge=1)
+    failed_logins_per_second: Integer = Field(default=50, ge=1, le=10**9)
 
 
 class HubConfig(Input):
@@ -319,6 +328,7 @@ class Config(Input):
     controller: ControllerConfig = ControllerConfig()
     database: DatabaseConfig | None = None
     team: TeamConfig = TeamConfig()
+    api: ApiConfig = ApiConfig()
     hub: HubConfig | None = None
     apps: AppsConfig = AppsConfig()
     pools: dict[Identifier, PoolConfig] = {}
@@ -372,6 +382,10 @@ def load_config(path: Path, *, demo: bool = False) -> Config:
     except tomllib.TOMLDecodeError as error:
         hint = hidden_character_hint(text)
         raise InvalidInput(f"{path} is not valid TOML: {error}.{hint}") from None
+    except ValueError:
+        raise InvalidInput(f"{path} has a number with thousands of digits.") from None
+    except RecursionError:
+        raise too_deep(path) from None
     config = validated(Config, data, source=str(path))
     this_machine = {socket.gethostname().split(".")[0] or "local": NodeConfig()}
     pools = {"default": PoolConfig()} | config.pools

@@ -1,6 +1,7 @@
 """The routes for reports and monitoring. Their docstrings are the API's documentation."""
 
 import asyncio
+from collections.abc import AsyncGenerator
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -18,10 +19,12 @@ from aliquot.model.series_views import ClusterSeries, SessionSeries, Timeline
 from aliquot.model.team_requests import Grouping, Month
 from aliquot.model.team_views import AuditEntry, Health, UsageRow
 from aliquot.model.validation import Input
-from aliquot.server.api.routing import Call, route
+from aliquot.server.api.queries import AttemptQuery
+from aliquot.server.api.routing import Call, PlainText, route
 
 _Groupings = Annotated[
-    tuple[Grouping, ...], BeforeValidator(lambda text: text.split(","), json_schema_input_type=str)
+    tuple[Grouping, ...],
+    BeforeValidator(lambda text: str(text).split(","), json_schema_input_type=str),
 ]
 
 
@@ -65,11 +68,6 @@ class TimelineQuery(PeriodQuery):
     """How many to leave out at the front."""
     limit: int = Field(default=100, ge=0, le=1000)
     """How many at most."""
-
-
-class AttemptQuery(Input):
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
 
 
 @route("GET", "series", Access.USER)
@@ -128,9 +126,13 @@ async def audit(call: Call, query: AuditQuery) -> list[AuditEntry]:
 
 
 @route("GET", "metrics", Access.USER)
-async def metrics(call: Call) -> bytes:
+async def metrics(call: Call) -> PlainText:
     """Give metrics in Prometheus's text format."""
-    return await exposition(call.controller)
+
+    async def text() -> AsyncGenerator[bytes, None]:
+        yield await exposition(call.controller)
+
+    return PlainText(text())
 
 
 @route("GET", "health", Access.PUBLIC)

@@ -1,30 +1,21 @@
-"""The plain HTTP routes. Their docstrings are the API's documentation."""
+"""The routes for sessions. Their docstrings are the API's documentation."""
 
-import asyncio
-import os
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from typing import Any
 
 from pydantic import Field
 
-from aliquot import __version__
-from aliquot.client import logging_out
-from aliquot.client.home import host_id
 from aliquot.control.access import Access
-from aliquot.control.terms import usual_project
 from aliquot.control.views import history_view
 from aliquot.db.records import SessionRecord
 from aliquot.model import views
-from aliquot.model.errors import Conflict, NotFound, quoted
-from aliquot.model.fields import Name
-from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
+from aliquot.model.errors import NotFound, quoted
+from aliquot.model.fields import Name, Text
+from aliquot.model.node_views import UsageView
 from aliquot.model.quantities import MiB
 from aliquot.model.requests import (
     ArrayRequest,
-    DrainRequest,
     EditRequest,
-    NodeRequest,
     PreviewRequest,
     RenameRequest,
     RestartRequest,
@@ -32,8 +23,8 @@ from aliquot.model.requests import (
     SignalRequest,
 )
 from aliquot.model.validation import Input
-from aliquot.server.api import openapi
-from aliquot.server.api.routing import ROUTES, Call, route
+from aliquot.server.api.queries import MemberAttemptQuery
+from aliquot.server.api.routing import Call, PlainText, route
 
 
 class ListQuery(Input):
@@ -43,99 +34,15 @@ class ListQuery(Input):
     """Include other users' sessions."""
     limit: int = Field(default=1000, ge=0, le=100_000)
     """How many of the last ended sessions."""
-    array: str | None = None
+    array: Text | None = None
     """Instead: all the sessions of this array, ended or not."""
     idempotency_key: Name | None = None
     """Instead: what the caller has submitted with this key, ended or not."""
 
 
-class LogQuery(Input):
-    member: str | None = None
-    """Whose output. By default the first member's."""
-    attempt: int | None = Field(default=None, ge=1)
-    """By default the latest."""
+class LogQuery(MemberAttemptQuery):
     tail: int = Field(default=8 * MiB, ge=0, le=64 * MiB)
     """About how many bytes, from the end."""
-
-
-@route("GET", "info", Access.USER)
-async def info(call: Call) -> views.Info:
-    """Describe the controller, and the caller as it sees them."""
-    controller, caller = call.controller, call.principal
-    account, config = controller.identities.of(caller).as_process, controller.inventory.config
-    warnings = [controller.keys.notice_for(caller)]
-    if caller.name == controller.team.owner:
-        warnings.append(await asyncio.to_thread(logging_out.warning))
-    return views.Info(
-        version=__version__,
-        installation=controller.installation,
-        user=caller.name,
-        admin=caller.is_admin,
-        projects=dict(sorted(caller.projects.items())),
-        project=usual_project(caller),
-        is_shared=len(controller.team.users) > 1,
-        host_id=host_id(account.uid if account else None),
-        mode=call.host.mode,
-        pid=os.getpid() if caller.is_admin else None,
-        demo=controller.home.demo,
-        state_folder=str(controller.home.state) if caller.is_admin else None,
-        start_timeout=config.controller.start_timeout,
-        workdir_limit=config.controller.workdir_limit,
-        images=[views.ImageView(**dict(each)) for each in config.images],
-        warnings=list(filter(None, warnings)),
-    )
-
-
-@route("GET", "openapi.json", Access.USER)
-async def specification(call: Call) -> dict[str, Any]:
-    """This document."""
-    return openapi.document(ROUTES)
-
-
-@route("POST", "shutdown", Access.ADMIN, status=204, audited=True)
-async def shutdown(call: Call) -> None:
-    """End a controller that is not part of a JupyterLab. Members keep running."""
-    if call.host.mode == "embedded":
-        raise Conflict(
-            f"The controller is part of a Jupyter server (process {os.getpid()}). Stop that."
-        )
-    asyncio.get_running_loop().call_soon(call.host.on_shutdown)
-
-
-@route("GET", "nodes", Access.USER)
-async def nodes(call: Call) -> Iterable[NodeView]:
-    """List the nodes, with what is free and who holds the rest."""
-    return await call.controller.nodes()
-
-
-@route("POST", "nodes", Access.ADMIN, status=201, audited=True)
-async def add_node(call: Call, body: NodeRequest) -> NodeView:
-    """Check a machine's Docker, probe its hardware, and give it sessions from now on."""
-    return await call.controller.add_node(body)
-
-
-@route("POST", "nodes/{name}/remove", Access.ADMIN, status=204, audited=True)
-async def remove_node(call: Call, name: str) -> None:
-    """Forget a node that was added. It must have no sessions."""
-    call.controller.remove_node(name)
-
-
-@route("POST", "nodes/{name}/drain", Access.ADMIN, audited=True)
-async def drain(call: Call, name: str, body: DrainRequest) -> NodeView:
-    """Give a node no new sessions. Those that it has go on."""
-    return call.controller.set_drained(name, True, body.reason)
-
-
-@route("POST", "nodes/{name}/resume", Access.ADMIN, audited=True)
-async def resume(call: Call, name: str) -> NodeView:
-    """Let a drained node take sessions again."""
-    return call.controller.set_drained(name, False)
-
-
-@route("GET", "telemetry", Access.USER)
-async def telemetry(call: Call) -> list[NodeTelemetry]:
-    """Measure the devices and the running members. A node with neither may be left out."""
-    return await call.controller.telemetry()
 
 
 @route("POST", "previews", Access.USER)
@@ -247,10 +154,15 @@ async def usage(call: Call, session: SessionRecord) -> list[UsageView]:
 
 
 @route("GET", "sessions/{id}/logs", Access.OWNER)
-async def logs(call: Call, session: SessionRecord, query: LogQuery) -> bytes:
+async def logs(call: Call, session: SessionRecord, query: LogQuery) -> PlainText:
     """Read the end of an attempt's output, both streams in order, as plain text."""
     pieces = call.controller.members.output(
         session, query.attempt, query.member, 0, query.tail, follow=False
     )
-    async with aclosing(pieces):
-        return b"".join([piece.data async for piece in pieces])
+
+    async def text() -> AsyncGenerator[bytes, None]:
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield piece.data
+
+    return PlainText(text())
