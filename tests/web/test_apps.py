@@ -98,6 +98,16 @@ def test_chunks_count_and_not_a_length_beside_them(team, server, app, length):
     assert browser.http.get("/raw", params={"answer": answer}).text == "whole"
 
 
+@pytest.mark.parametrize("to", ["mailto:ann@example.org", "vscode:extension/x", "http://["])
+def test_a_redirect_arrives_wherever_it_leads(team, server, app, to):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    answer = f"HTTP/1.1 302 Found\r\nLocation: {to}\r\nConnection: close\r\n\r\n"
+    request = browser.http.build_request("GET", "/raw", params={"answer": answer})
+    with httpx.HTTPTransport(verify=False) as transport:  # A client would read the `Location`.
+        reply = transport.handle_request(request)
+    assert (reply.status_code, reply.headers["Location"]) == (302, to)
+
+
 def test_an_app_gets_its_own_cookies_and_none_of_the_viewers_credentials(team, server, app):
     browser = Browser(server, team.ann.apps.ticket(app.id))
     cookies = f"theme=dark; {browser.cookie}; jupyterhub-session-id=s; username-lab-8888=u"

@@ -55,6 +55,14 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 _NETWORK_ERRORS = (httpx.TransportError, OSError, EOFError, InvalidHandshake)
 
 
+class _HttpClient(httpx.AsyncClient):
+    def _build_redirect_request(
+        self, request: httpx.Request, response: httpx.Response
+    ) -> httpx.Request:
+        """None is followed. httpx would prepare to all the same, and fail at an app's `mailto:`."""
+        return request
+
+
 class Connection:
     def __init__(self, destination: Destination | None = None) -> None:
         self._destination = destination = destination or find_destination()
@@ -267,7 +275,7 @@ class Connection:
             if self._socket_file:
                 address = self._resources.enter_context(short_path(self._socket_file))
                 transport = httpx.AsyncHTTPTransport(uds=address, verify=False, limits=_LIMITS)
-            self._http = httpx.AsyncClient(
+            self._http = _HttpClient(
                 timeout=_TIMEOUT,
                 transport=transport,
                 verify=self._base.startswith("https:") and self._trust,
