@@ -13,13 +13,13 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 from aliquot.cli.files.commands import COMMANDS as FILE_TOOLS
-from aliquot.cli.main import app
+from aliquot.cli.main import application
 from aliquot.model.config import load_config
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
-ALIQUOT = get_command(app)
+ALIQUOT = get_command(application())
 
 # Where a shell takes `aliquot` for a program, up to the end of that command.
 INVOCATION = re.compile(r"(?:^|\$ |\$\(|: |# |[`']|-- |&& )aliquot (?=([^\n`#)]*))", re.MULTILINE)

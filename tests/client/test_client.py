@@ -199,7 +199,7 @@ def test_a_bad_url_is_refused(url, complaint):
     "code",
     [
         "import aliquot; aliquot.Client, aliquot.AliquotError",
-        "from aliquot.cli.main import app; app(['--help'], standalone_mode=False)",
+        "from aliquot.cli import main; main.application()(['--help'], standalone_mode=False)",
     ],
 )
 def test_the_client_and_the_help_load_no_jupyter_or_server_code(code):

@@ -1,5 +1,7 @@
 """Each route of the HTTP API as a typed call. The public clients are built on this."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import os
@@ -8,23 +10,18 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Se
 from contextlib import aclosing, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
-from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, ConnectionClosedError
 
-from aliquot.client import options
 from aliquot.client.connection import Connection, target_of
 from aliquot.client.home import host_id
 from aliquot.model.errors import Conflict, NotFound, Unavailable
 from aliquot.model.files import NEEDS_BUNDLE, is_shared, working_folder
 from aliquot.model.frames import Output
 from aliquot.model.node_views import NodeTelemetry, NodeView, UsageView
-from aliquot.model.requests import ArrayRequest, Demand, ExecRequest, NodeRequest, SessionRequest
-from aliquot.model.series_views import SessionSeries
-from aliquot.model.vfolder_views import SyncView
 from aliquot.model.views import (
     Event,
     HistoryEntry,
@@ -34,6 +31,19 @@ from aliquot.model.views import (
     SessionView,
     SnapshotEvent,
 )
+
+if TYPE_CHECKING:  # A command that only lists something would wait for all these.
+    from websockets.asyncio.client import ClientConnection
+
+    from aliquot.model.requests import (
+        ArrayRequest,
+        Demand,
+        ExecRequest,
+        NodeRequest,
+        SessionRequest,
+    )
+    from aliquot.model.series_views import SessionSeries
+    from aliquot.model.vfolder_views import SyncView
 
 _KNOWN_EVENTS = ("snapshot", "session", "node", "node-removed")
 _CHUNK = 1 << 19
@@ -141,6 +151,9 @@ class Api:
         workdir: str | None = None,
     ) -> Any:
         """`variables` are sent only to a controller of this account and machine."""
+        from aliquot.client import options
+        from aliquot.model.requests import Demand
+
         body = request.model_dump(mode="json", exclude_unset=True)
         info = self._info or await self.info()
         if request.caller:
@@ -204,6 +217,8 @@ class Api:
         return [UsageView.model_validate(member) for member in reply.json()]
 
     async def series(self, session_id: str) -> SessionSeries:
+        from aliquot.model.series_views import SessionSeries
+
         reply = await self._request("GET", f"{_session_path(session_id)}/series")
         return SessionSeries.model_validate(reply.json())
 
@@ -211,6 +226,8 @@ class Api:
         await self._request("POST", f"{_session_path(session_id)}/edits", {"bundle": bundle})
 
     async def sync(self, session_id: str, discard: bool) -> SyncView:
+        from aliquot.model.vfolder_views import SyncView
+
         route, body = f"{_session_path(session_id)}/sync", json.dumps({"discard": discard}).encode()
         reply = await self.connection.call("POST", route, body, is_slow=True)
         return SyncView.model_validate(reply.json())

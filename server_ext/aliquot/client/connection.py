@@ -1,5 +1,7 @@
 """HTTP and WebSockets to one controller, patient with a controller that is moving."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import math
@@ -19,12 +21,11 @@ from dataclasses import replace
 from functools import cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlencode
 
 import certifi
 import httpx
-from websockets.asyncio.client import ClientConnection, connect, unix_connect
 from websockets.exceptions import InvalidHandshake, InvalidStatus
 
 from aliquot.client import starting
@@ -42,6 +43,9 @@ from aliquot.model.errors import (
     error_for,
 )
 from aliquot.model.views import API_PATH, API_VERSION
+
+if TYPE_CHECKING:
+    from websockets.asyncio.client import ClientConnection
 
 T = TypeVar("T")
 
@@ -210,6 +214,8 @@ class Connection:
         return await self.outlasting(lambda: self._open(target, headers))
 
     async def _open(self, target: str, headers: Mapping[str, str] | None) -> ClientConnection:
+        from websockets.asyncio.client import connect, unix_connect  # Most commands open none.
+
         options: dict[str, Any] = {
             "uri": "ws" + self._base.removeprefix("http") + target,
             "compression": None,

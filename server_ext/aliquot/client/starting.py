@@ -13,7 +13,6 @@ from pathlib import Path
 
 from aliquot.client import logging_out
 from aliquot.client.home import Home
-from aliquot.model.config import load_config
 from aliquot.model.errors import InvalidInput, Unavailable
 
 notices = logging.getLogger("aliquot.notices")
@@ -66,6 +65,8 @@ def _is_unlocked(home: Home) -> bool:
 
 def start_in_background(home: Home) -> bool:
     """Run `aliquot serve --background`. Returns False if another controller came first."""
+    from aliquot.model.config import load_config  # Most commands find a controller.
+
     load_config(home.config_file)  # Refuse a mistake here, where its message is seen.
     with home.log_file.open("a+b") as log_file:
         # Of many clients that arrive together, one starts the controller and the rest wait.

@@ -29,15 +29,13 @@ _PLAIN_WORDS = {
 class Input(BaseModel):
     """Something that a user wrote: unknown keys are mistakes."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class View(BaseModel):
     """Something that Aliquot wrote: unknown keys are from a later version."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 def too_deep(source: object) -> InvalidInput:

@@ -13,7 +13,6 @@ import resource
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Literal
 
 from aliquot.client import starting
@@ -28,25 +27,11 @@ _OPEN_FILES = 32_768
 
 
 def _allow_open_files() -> None:
-    """One user's WebSockets, at up to four files each, would use up the usual 1,024 or 4,096."""
+    """A member takes one, and a WebSocket up to four. The usual limit is 1,024 or 4,096."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-
-
-_OPEN_FILES = 1 << 16
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""A pass over a long queue makes thousands, and each full collection stalls every request."""
-
-
-def _allow_many_files() -> None:
-    """Each running member takes one, and the usual limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Host:
@@ -116,10 +101,8 @@ class Host:
         from aliquot.control.controller import Controller
         from aliquot.server.api.application import serving
 
-        _allow_many_files()
-        if self.mode != "embedded":  # The process is ours.
+        if self.mode != "embedded":  # A full collection stalls every request; make it short.
             gc.freeze()
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
 

@@ -12,6 +12,7 @@ from pydantic.json_schema import JsonSchemaMode
 from aliquot.control.access import Access
 from aliquot.model.requests import ExecRequest
 from aliquot.model.views import API_PATH, API_VERSION, ErrorReply, Event
+from aliquot.server.api.descriptions import WithDocstrings
 from aliquot.server.api.routing import ROUTES, Download, PlainText, Route
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ def document() -> Json:
     schemas, definitions = TypeAdapter.json_schemas(
         [(index, mode, TypeAdapter(each)) for index, each in enumerate(types)],
         ref_template="#/components/schemas/{model}",
+        schema_generator=WithDocstrings,
     )
 
     def schema(of: Any) -> Json:
@@ -90,7 +92,7 @@ def _answers_json(route: Route) -> bool:
 
 def _parameters(route: Route) -> list[Json]:
     query = route.takes("query")
-    fields = query.model_json_schema()["properties"] if query else {}
+    fields = query.model_json_schema(schema_generator=WithDocstrings)["properties"] if query else {}
     return [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in re.findall(r"\{(\w+)\}", route.path)
