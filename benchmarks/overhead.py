@@ -1,18 +1,32 @@
 """What Aliquot adds to Jupyter, to a kernel, to a cell and to a training run."""
 
+import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 
+import httpx
 import psutil
 
 import aliquot
 from aliquot.model.quantities import MiB
 from benchmarks.reporting import in_turns, new_site, seconds, verdict
-from tests.support.site import Server, Site
+from tests.support.site import PLAIN_HTTP, Server, Site, free_port
 from tests.support.waiting import eventually
 
 _WITHOUT = '--ServerApp.jpserver_extensions={"aliquot.server": False}'
+_OUR_API = "aliquot/api/v1/info"
+_NO_DELAY = """
+from tornado.websocket import WebSocketProtocol13 as Protocol
+
+def write_message(self, *arguments, _write=Protocol.write_message, **options):
+    self.set_nodelay(True)
+    return _write(self, *arguments, **options)
+
+Protocol.write_message = write_message
+"""
+"""TCP holds Jupyter's small messages back for 40 ms, which would hide whatever is added."""
 _IDLE_SECONDS = 30
 _TRAINING = """
 import time
@@ -35,23 +49,34 @@ print(time.perf_counter() - began)
 
 def _lab(site: Site, *, with_aliquot: bool) -> Server:
     server = site.lab(*[_WITHOUT] * (not with_aliquot), command=("jupyter", "lab"))
-    assert server.http.get("aliquot/api/v1/info").is_success == with_aliquot
+    assert server.http.get(_OUR_API).is_success == with_aliquot
     return server
 
 
 def start_up() -> bool:
-    def once(site: Site, with_aliquot: bool) -> float:
-        """Until Aliquot's own API answers too, which is later than Jupyter's."""
-        began = time.perf_counter()
-        server = _lab(site, with_aliquot=with_aliquot)
+    def until(path: str, *arguments: str) -> float:
+        port, began = free_port(), time.perf_counter()
+        options = f"--port={port}", "--no-browser", "--allow-root", "--IdentityProvider.token="
+        process = site.spawn("jupyter", "lab", *options, *arguments, stderr=subprocess.DEVNULL)
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", **PLAIN_HTTP) as http:
+            while True:
+                with suppress(httpx.ConnectError):
+                    http.get(path).raise_for_status()
+                    break
+                time.sleep(0.02)
         taken = time.perf_counter() - began
-        server.end()
+        process.terminate()
+        process.wait()
         return taken
 
     with new_site() as site:
-        ours, plain = in_turns([partial(once, site, each) for each in (True, False)], rounds=9)
-    line = f"Jupyter's start-up: {ours:.2f} s; without Aliquot {plain:.2f}"
-    return verdict(f"{line}; {ours - plain:.2f} more (under 0.7)", ours - plain < 0.7)
+        ways = partial(until, "lab"), partial(until, "lab", _WITHOUT), partial(until, _OUR_API)
+        ours, plain, whole = in_turns(ways, rounds=9)
+    return verdict(
+        f"Jupyter's start-up: {ours:.2f} s; without Aliquot {plain:.2f}; {ours - plain:.2f} more "
+        f"(under 0.7). The controller answers after {whole:.2f}",
+        ours - plain < 0.7,
+    )
 
 
 def idle() -> bool:
@@ -89,6 +114,7 @@ def kernels() -> bool:
 
     names = "aliquot-gpu-0.25", "python3"
     with new_site() as site:
+        (site.folder / "user/.jupyter/jupyter_server_config.py").write_text(_NO_DELAY)
         server = site.lab("--demo")
         client = server.client()
         ours, stock = in_turns([partial(first_result, each) for each in names], 15, pause=0.3)

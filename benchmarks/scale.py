@@ -24,6 +24,7 @@ from aliquot.db.store import Store
 from benchmarks.reporting import in_turns, new_site, seconds, verdict
 from tests.support.records import queued, ran
 from tests.support.site import Server, Site
+from tests.support.waiting import eventually
 
 _FINISHED = 100_000
 _USERS = 100
@@ -112,12 +113,14 @@ def _fill(site: Site, server: Server, nodes: int) -> tuple[list[str], list[str],
         reply = server.ask("POST", "arrays", keys[number % _USERS], body).raise_for_status()
         return [session["id"] for session in reply.json()]
 
-    running = []
-    for number in range(nodes // 50):
-        running += array(number, 50)
-        for each in running[-50:]:
-            while server.ask("GET", f"sessions/{each}", server.token).json()["state"] != "running":
-                time.sleep(0.2)
+    def runs(session: str) -> bool:
+        return bool(
+            server.http.get(f"aliquot/api/v1/sessions/{session}").json()["state"] == "running"
+        )
+
+    running = [each for number in range(nodes // 50) for each in array(number, 50)]
+    for each in running:
+        eventually(partial(runs, each))
     waiting = [each for number in range(_USERS) for each in array(number, 10 * nodes // _USERS)]
     return keys, running, waiting
 

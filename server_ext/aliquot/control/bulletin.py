@@ -17,8 +17,6 @@ from aliquot.scheduling.parties import Node
 
 T = TypeVar("T")
 
-_MOST_VIEWS_KEPT = 1000
-
 
 class Board(Generic[T]):
     """The latest value for each node. Finding what is new costs only as much as there is."""
@@ -43,10 +41,10 @@ class Bulletin:
     ) -> None:
         self._sessions, self._scheduler, self._inventory = sessions, scheduler, inventory
         self.samples: Board[Sample] = Board()
-        self._nodes: Board[Node | None] = Board()
+        self._nodes: Board[None] = Board()
         self._posted: dict[str, Node] = {}
-        self._node_views: dict[str, tuple[Node, NodeView]] = {}
-        self._session_views: dict[tuple[str, bool], tuple[SessionRecord, SessionView]] = {}
+        self._node_views: dict[str, tuple[Node, NodeView, str]] = {}
+        self._session_texts: dict[tuple[str, bool], tuple[SessionRecord, str]] = {}
         self._nodes_as_of: object = None
         self._sessions_as_of: object = None
         for name, sample in monitor.samples.items():
@@ -54,43 +52,48 @@ class Bulletin:
         monitor.observe(self.samples.post)
 
     def session(self, principal: Principal, record: SessionRecord) -> SessionView:
-        return self._session(record, is_whole=principal.may_open(record))
+        view = self.whole_session(record)
+        return view if principal.may_open(record) else views.outline(view)
 
     def whole_session(self, record: SessionRecord) -> SessionView:
-        return self._session(record, is_whole=True)
+        return views.session_view(
+            record,
+            self._scheduler.standing(record.id),
+            self._inventory.settings_of(record),
+            is_borrowing=record.id in self._scheduler.borrowers,
+        )
 
-    def _session(self, record: SessionRecord, *, is_whole: bool) -> SessionView:
-        kept, changed = self._session_views, self._sessions.changed
-        if changed is not self._sessions_as_of or len(kept) > _MOST_VIEWS_KEPT:
-            self._sessions_as_of = changed
-            kept.clear()
-        known, view = kept.get((record.id, is_whole), (None, None))
-        if view is None or known is not record:
-            view = views.session_view(
-                record,
-                self._scheduler.standing(record.id),
-                self._inventory.settings_of(record),
-                is_borrowing=record.id in self._scheduler.borrowers,
-            )
-            view = view if is_whole else views.outline(view)
-            kept[record.id, is_whole] = record, view
-        return view
+    def session_json(self, principal: Principal, record: SessionRecord) -> str:
+        if self._sessions.changed is not self._sessions_as_of:
+            self._sessions_as_of, self._session_texts = self._sessions.changed, {}
+        key = record.id, principal.may_open(record)
+        known, text = self._session_texts.get(key, (None, ""))
+        if known is not record:
+            text = self.session(principal, record).model_dump_json()
+            self._session_texts[key] = record, text
+        return text
 
     def node(self, name: str) -> NodeView:
+        return self._node(name)[1]
+
+    def node_json(self, name: str) -> str:
+        return self._node(name)[2]
+
+    def _node(self, name: str) -> tuple[Node, NodeView, str]:
         pools = self._scheduler.pools
-        node, (known, view) = pools.node(name), self._node_views.get(name, (None, None))
-        if view is None or known is not node:
+        node, known = pools.node(name), self._node_views.get(name)
+        if known is None or known[0] is not node:
             view = node_views.node_view(self._inventory.nodes[name], node, pools.drains.get(name))
-            self._node_views[name] = node, view
-        return view
+            known = self._node_views[name] = node, view, view.model_dump_json()
+        return known
 
     def nodes(self) -> Iterator[NodeView]:
         """Nodes may come and go while it is read."""
         known = self._inventory.nodes
         return (self.node(name) for name in list(known) if name in known)
 
-    def changed_nodes(self) -> Board[Node | None]:
-        """None is one that has been removed."""
+    def changed_nodes(self) -> Board[None]:
+        """And those that have been removed."""
         if self._sessions.changed is not self._nodes_as_of:
             self._nodes_as_of = self._sessions.changed
             self._post({name: self._scheduler.pools.node(name) for name in self._inventory.nodes})
@@ -102,5 +105,5 @@ class Bulletin:
             self._node_views.pop(name, None)
         for name, node in nodes.items():
             if node is not self._posted.get(name):
-                self._nodes.post(name, node)
+                self._nodes.post(name, None)
         self._posted = dict(nodes)

@@ -133,7 +133,7 @@ class Controller:
             lambda record: self.bulletin.whole_session(record).message,
         )
         self._feed = Feed(
-            sessions, scheduler, inventory, self.bulletin, vfolders.catalogue, self.web, self.turns
+            sessions, scheduler, inventory, self.bulletin, vfolders.catalogue, self.web
         )
         self.files.needed_later = self.web.services.definitions.uploads
         self._leases = Leases(sessions, self.reclaimer.outwait_cell)
@@ -262,6 +262,7 @@ class Controller:
             async with aclosing(listener.messages(after)) as events:
                 async for event in events:
                     yield event
+                    del event  # A snapshot is large, and the next event may be long in coming.
 
     def _erase_secrets_once_ended(self, record: SessionRecord) -> None:
         if record.state.ended:

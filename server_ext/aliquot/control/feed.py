@@ -5,10 +5,12 @@ queues up for a slow one, and a cursor is good for any later controller.
 """
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from aliquot.control import node_views, views
 from aliquot.control.access import Principal
@@ -21,24 +23,11 @@ from aliquot.control.turns import Turns
 from aliquot.control.vfolders.catalogue import Catalogue
 from aliquot.control.web.parts import Web
 from aliquot.db.records import HistoryRecord, SessionRecord
-from aliquot.model.node_views import NodeView
-from aliquot.model.validation import View
-from aliquot.model.views import (
-    Event,
-    NodeEvent,
-    NodeRemovedEvent,
-    ServingEvent,
-    SessionEvent,
-    SessionView,
-    SnapshotEvent,
-    TelemetryEvent,
-    VfoldersEvent,
-)
 
 _ENDED_IN_SNAPSHOT = 20
-_PAUSE_PER_PLACE = 0.0005
+_REST_PER_PLACE = 0.002
 """One start moves a hundred sessions up, for every listener. So after telling of that, a listener
-waits this long for each of them and each listener, which bounds what all of them cost."""
+tells only of its user's own for this long for each place and each listener."""
 
 
 @dataclass
@@ -51,7 +40,10 @@ class Feed:
     bulletin: Bulletin
     catalogue: Catalogue
     web: Web
-    turns: Turns
+    turns: Turns = field(default_factory=Turns)
+    paced_turns: Turns = field(default_factory=lambda: Turns(pause=0.003))
+    """For the whole queue's events, which Jupyter's thread must pass on as fast as they come."""
+    snapshot_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     audience: int = 0
     """How many follow the whole queue."""
 
@@ -66,9 +58,9 @@ class Listener:
         self._cursor = self._node_version = self._sample_version = 0
         self._told_vfolders, self._told_serving = feed.catalogue.changes, feed.web.changes
         self._told_waits: dict[str, Standing] = {}
-        self._told_nodes: dict[str, NodeView] = {}
+        self._told_nodes: dict[str, str] = {}
         self._front = [] if only else list(feed.scheduler.front())
-        self._places_due = 0.0
+        self._rests_until, self._owes_places = 0.0, False
 
     async def messages(self, after: int | None) -> AsyncGenerator[str, None]:
         """Each is an `Event`, as JSON."""
@@ -77,16 +69,21 @@ class Listener:
             if after is not None and self._can_replay(after):
                 self._cursor = after
             else:
-                yield await self._snapshot()
-            while True:
-                changed, pause = self._sessions.changed, self._places_due - time.monotonic()
+                snapshot = await self._snapshot()
                 await self._sessions.store.database.flush()
-                await self._feed.turns.take()
-                async for event in self._feed.turns.through(self._news(with_places=pause <= 0)):
-                    if event:
-                        yield event.model_dump_json()
+                yield snapshot
+                del snapshot
+            turns = self._feed.turns if self._only else self._feed.paced_turns
+            while True:
+                await turns.take()
+                changed = self._sessions.changed
+                async for message in turns.through(self._news()):
+                    if message:
+                        await self._sessions.store.database.flush()
+                        yield message
+                rest = self._rests_until - time.monotonic() if self._owes_places else None
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(pause if pause > 0 else None):
+                    async with asyncio.timeout(rest):
                         await changed.wait()
         finally:
             self._feed.audience -= not self._only
@@ -101,31 +98,37 @@ class Listener:
 
     async def _snapshot(self) -> str:
         """What changes while it is made follows it as events."""
-
-        async def listed(items: Iterable[View]) -> str:
-            return ",".join([each.model_dump_json() async for each in turns.through(items)])
-
-        self._cursor, turns = self._sessions.last_id, self._feed.turns
         if self._only:
-            sessions, nodes = self._view(self._sessions.get(self._only)).model_dump_json(), ""
-        else:
+            self._cursor = self._sessions.last_id
+            session = self._session(self._sessions.get(self._only))
+            return self._message("snapshot", sessions=f"[{session}]", nodes="[]")
+
+        async def listed(texts: Iterable[str]) -> str:
+            return f"[{','.join([each async for each in self._feed.turns.through(texts)])}]"
+
+        async with self._feed.snapshot_turn:  # One may take tens of megabytes.
+            self._cursor, nodes = self._sessions.last_id, self._feed.inventory.nodes
             records = self._sessions.listed(None, _ENDED_IN_SNAPSHOT, self._principal.name)
             self._node_version = self._feed.bulletin.changed_nodes().version
-            sessions = await listed(map(self._view, records))
-            nodes = await listed(map(self._told, self._feed.bulletin.nodes()))
-        head = SnapshotEvent(type="snapshot", id=self._cursor, sessions=[], nodes=[])
-        opened = head.model_dump_json(exclude={"sessions", "nodes"}).removesuffix("}")
-        return f'{opened},"sessions":[{sessions}],"nodes":[{nodes}]}}'
+            return self._message(
+                "snapshot",
+                sessions=await listed(map(self._session, records)),
+                nodes=await listed(self._node(name) for name in list(nodes) if name in nodes),
+            )
 
-    def _news(self, *, with_places: bool) -> Iterator[Event | None]:
+    def _message(self, kind: str, **fields: str) -> str:
+        """The fields are JSON already, which all listeners share."""
+        rest = "".join(f',"{name}":{text}' for name, text in fields.items())
+        return f'{{"type":"{kind}","id":{self._cursor}{rest}}}'
+
+    def _news(self) -> Iterator[str | None]:
         """None stands for work that had nothing to tell."""
         while entries := self._sessions.history_after(self._cursor):
             for entry in entries:
                 self._cursor = entry.id
                 is_wanted = self._only in (None, entry.session_id)
                 yield self._session_event(entry.session_id, entry) if is_wanted else None
-        if with_places:
-            yield from self._places()
+        yield from self._places()
         if self._only:
             return
         yield from self._node_events()
@@ -133,60 +136,66 @@ class Listener:
             yield from self._telemetry_events()
         if self._told_vfolders != self._feed.catalogue.changes:
             self._told_vfolders = self._feed.catalogue.changes
-            yield VfoldersEvent(type="vfolders", id=self._cursor)
+            yield self._message("vfolders")
         if self._told_serving != self._feed.web.changes:
             self._told_serving = self._feed.web.changes
-            yield ServingEvent(type="serving", id=self._cursor)
+            yield self._message("serving")
 
-    def _places(self) -> Iterator[SessionEvent | None]:
-        scheduler, told = self._feed.scheduler, 0
-        before, self._front = self._front, [self._only] if self._only else list(scheduler.front())
+    def _places(self) -> Iterator[str | None]:
+        scheduler, live, told = self._feed.scheduler, self._sessions.live, 0
+        front = [self._only] if self._only else list(scheduler.front())
         # Whoever was pushed out of the front must not be left with a place in it.
-        for session_id in dict.fromkeys([*self._front, *before]):
+        wanted = [each for each in dict.fromkeys([*front, *self._front]) if each in live]
+        is_resting = time.monotonic() < self._rests_until
+        self._front, self._owes_places = wanted if is_resting else front, is_resting
+        if is_resting:
+            wanted = [each for each in wanted if live[each].owner == self._principal.name]
+        for session_id in wanted:
             standing, known = scheduler.standing(session_id), self._told_waits.get(session_id)
             is_news = standing is not None and standing is not known and standing != known
             told += is_news
             yield self._session_event(session_id, None) if is_news else None
-        if not self._only:
-            self._told_waits = {
-                k: self._told_waits[k] for k in self._front if k in self._told_waits
-            }
-            self._places_due = time.monotonic() + told * self._feed.audience * _PAUSE_PER_PLACE
+        if not (is_resting or self._only):
+            self._told_waits = {k: self._told_waits[k] for k in front if k in self._told_waits}
+            self._rests_until = time.monotonic() + told * self._feed.audience * _REST_PER_PLACE
 
-    def _session_event(self, session_id: str, entry: HistoryRecord | None) -> SessionEvent:
+    def _session_event(self, session_id: str, entry: HistoryRecord | None) -> str:
         record = self._sessions.get(session_id)
         if entry and not self._principal.may_open(record):
             entry = replace(entry, message=None)
-        change = views.history_view(entry) if entry else None
-        return SessionEvent(
-            type="session", id=self._cursor, change=change, session=self._view(record)
-        )
+        change = _history_json(entry) if entry else "null"
+        return self._message("session", change=change, session=self._session(record))
 
-    def _view(self, record: SessionRecord) -> SessionView:
+    def _session(self, record: SessionRecord) -> str:
         if wait := self._feed.scheduler.standing(record.id):
             self._told_waits[record.id] = wait
         else:
             self._told_waits.pop(record.id, None)
-        return self._feed.bulletin.session(self._principal, record)
+        return self._feed.bulletin.session_json(self._principal, record)
 
-    def _told(self, node: NodeView) -> NodeView:
-        self._told_nodes[node.name] = node
-        return node
+    def _node(self, name: str) -> str:
+        self._told_nodes[name] = self._feed.bulletin.node_json(name)
+        return self._told_nodes[name]
 
-    def _node_events(self) -> Iterator[NodeEvent | NodeRemovedEvent]:
+    def _node_events(self) -> Iterator[str]:
         board = self._feed.bulletin.changed_nodes()
         news, self._node_version = board.since(self._node_version), board.version
         for name, _ in news:
             if name not in self._feed.inventory.nodes:
                 if self._told_nodes.pop(name, None):
-                    yield NodeRemovedEvent(type="node-removed", id=self._cursor, name=name)
-            elif (view := self._feed.bulletin.node(name)) != self._told_nodes.get(name):
-                yield NodeEvent(type="node", id=self._cursor, node=self._told(view))
+                    yield self._message("node-removed", name=json.dumps(name))
+            elif self._told_nodes.get(name) != (text := self._node(name)):
+                yield self._message("node", node=text)
 
-    def _telemetry_events(self) -> Iterator[TelemetryEvent]:
+    def _telemetry_events(self) -> Iterator[str]:
         board = self._feed.bulletin.samples
         news, self._sample_version = board.since(self._sample_version), board.version
         for name, sample in news:
             if name in self._feed.inventory.nodes:
                 view = node_views.telemetry(name, sample)
-                yield TelemetryEvent(type="telemetry", id=self._cursor, telemetry=view)
+                yield self._message("telemetry", telemetry=view.model_dump_json())
+
+
+@lru_cache(maxsize=64)
+def _history_json(entry: HistoryRecord) -> str:
+    return views.history_view(entry).model_dump_json()

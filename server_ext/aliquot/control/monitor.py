@@ -11,14 +11,17 @@ from dataclasses import dataclass, replace
 from aliquot.control.inventory import Inventory, ref_of
 from aliquot.control.sessions import Sessions
 from aliquot.control.turns import Turns
+from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import MemberRef, NodeStats
 from aliquot.model.conditions import UNDISTURBED, Conditions
 
 log = logging.getLogger("aliquot")
 
 _INTERVAL = 2
-_UNWATCHED_INTERVAL = 8
-"""For members that only their series need measured."""
+_UNWATCHED_INTERVALS, _UNWATCHED_RATE = (8, 24), 40
+"""For members that only their series need measured: so many sessions a second, within bounds."""
+_AT_ONCE, _PAUSE = 4, 0.05
+"""A thousand nodes at once would hold every request up for a second."""
 _LONGEST_DELAY = 2
 """What a request may be kept waiting by a slow node."""
 _RATE_SPANS = 0.2, 10
@@ -34,10 +37,6 @@ class Sample:
     """To work rates out against."""
 
 
-_Members = dict[str, dict[str, list[MemberRef]]]
-"""By node and engine."""
-
-
 class Monitor:
     def __init__(self, sessions: Sessions, inventory: Inventory) -> None:
         self._sessions = sessions
@@ -48,8 +47,11 @@ class Monitor:
         self._observers: list[Callable[[str, Sample], None]] = []
         self._turns = Turns()
         self._listeners = self._watchers = 0
-        self._known_members: _Members | None = None
-        sessions.observe(self._forget_members)
+        self._placed: dict[str, list[MemberRef]] = {}
+        """By session."""
+        self._on_nodes: dict[str, dict[MemberRef, str]] = {}
+        """Each node's members, with their engines."""
+        sessions.observe(self._follow)
         inventory.observe(self._notice_node)
 
     @property
@@ -62,7 +64,6 @@ class Monitor:
         ]
 
     def _notice_node(self, name: str) -> None:
-        self._forget_members(name)
         if name in self._inventory.nodes:
             self._begin([name], max_age=0)
         else:
@@ -93,7 +94,10 @@ class Monitor:
         try:
             while True:
                 await asyncio.sleep(_INTERVAL)
-                self._begin([node for node in self._due() if not self._locks[node].locked()], 0)
+                due = [node for node in self._due() if not self._locks[node].locked()]
+                for start in range(0, len(due), _AT_ONCE):
+                    await asyncio.sleep(_PAUSE if start else 0)
+                    self._begin(due[start : start + _AT_ONCE], max_age=0)
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -106,7 +110,7 @@ class Monitor:
     async def refresh_all(self) -> None:
         """Measure devices and members, twice if that is needed for rates."""
         for _ in range(2):
-            busy = self._members()
+            busy = self._with_members()
             if tasks := self._begin([*{*self._with_devices, *busy, *self._showing_members()}], 0):
                 await asyncio.wait(tasks, timeout=_LONGEST_DELAY)
             if all(self._has_rates(node) for node in busy):
@@ -138,7 +142,9 @@ class Monitor:
         """None if the node has been removed."""
         if (entry := self._inventory.nodes.get(node)) is None:
             return None
-        members, engines = self._members().get(node, {}), self._inventory.engines
+        members, engines = defaultdict(list), self._inventory.engines
+        for ref, engine in self._on_nodes.get(node, {}).items():
+            members[engine].append(ref)
         stats = await engines[entry.engine].stats(node, members.get(entry.engine, []))
         for name in members.keys() & engines.keys() - {entry.engine}:
             more = await engines[name].stats(node, members[name])
@@ -156,28 +162,25 @@ class Monitor:
     def _due(self) -> list[str]:
         nodes = set(self._with_devices) if self._sessions.live or self._listeners else set()
         if self._watchers:
-            nodes |= {*self._members(), *self._showing_members()}
-        stale = time.monotonic() - _UNWATCHED_INTERVAL
-        for node in self._members():
+            nodes |= {*self._with_members(), *self._showing_members()}
+        least, most = _UNWATCHED_INTERVALS
+        stale = time.monotonic() - min(max(len(self._placed) / _UNWATCHED_RATE, least), most)
+        for node in self._with_members():
             if node not in self._samples or self._samples[node].time < stale:
                 nodes.add(node)
-        return list(nodes)
+        return sorted(nodes)
 
-    def _forget_members(self, _change: object) -> None:
-        self._known_members = None
+    def _follow(self, record: SessionRecord) -> None:
+        for ref in self._placed.pop(record.id, ()):
+            del self._on_nodes[ref.node][ref]
+            if not self._on_nodes[ref.node]:
+                del self._on_nodes[ref.node]
+        for member in record.members if record.state.holds_grant else ():
+            self._placed.setdefault(record.id, []).append(ref := ref_of(record, member))
+            self._on_nodes.setdefault(member.node, {})[ref] = member.engine
 
-    def _members(self) -> _Members:
-        """Each node's measuring asks, so they are not gathered again until something changes."""
-        if self._known_members is not None:
-            return self._known_members
-        members: _Members = {}
-        for record in self._sessions.live.values():
-            for member in record.members:
-                if member.node in self._inventory.nodes:
-                    ref = ref_of(record, member)
-                    members.setdefault(member.node, {}).setdefault(member.engine, []).append(ref)
-        self._known_members = members
-        return members
+    def _with_members(self) -> list[str]:
+        return [node for node in self._on_nodes if node in self._inventory.nodes]
 
     def _showing_members(self) -> list[str]:
         """These need one more sample after their last member has gone."""

@@ -3,17 +3,15 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import replace
 from itertools import islice
 
 from aliquot.control import lifecycle
+from aliquot.control.backlog import Backlog
 from aliquot.control.cache.foresight import Foresight
-from aliquot.control.gates import Gates, Sorting
 from aliquot.control.inventory import Inventory
 from aliquot.control.monitor import Monitor, Sample
-from aliquot.control.pools import Pools, as_waiting
+from aliquot.control.pools import Pools
 from aliquot.control.queues import Queue, Standing
 from aliquot.control.sessions import Sessions
 from aliquot.control.team import Team
@@ -29,6 +27,8 @@ log = logging.getLogger("aliquot")
 
 _FRONT = 100
 """Every start moves everyone up. Only so many are told without asking, or have it recorded."""
+_REST, _LONGEST_REST = 4, 1
+"""After a pass, changes gather for so many times as long as it took, and for so many seconds."""
 _WARMED = 4
 """So many at the front of each queue have their data fetched while they wait."""
 
@@ -46,11 +46,10 @@ class Scheduler:
         self.borrowers: Set[str] = set()
         self._inventory = inventory
         self.pools = Pools(sessions, inventory)
-        self._gates = Gates(sessions.get)
+        self._backlog = Backlog(sessions, foresight.near)
         self._queues: list[Queue] = []
         self._held: dict[str, Why] = {}
-        self._waiting: dict[str, Waiting] = {}
-        """Kept from pass to pass, since making them would cost more than the pass."""
+        self._rests_until = 0.0
         self._due: asyncio.Handle | None = None
         self._review: asyncio.Handle | None = None
         for name in inventory.nodes:
@@ -80,8 +79,9 @@ class Scheduler:
 
     def run(self) -> None:
         times: list[float | None] = []
+        began = time.monotonic()
         try:
-            sorting = self._gates.sort(self._sessions.live.values(), time.time())
+            queues, sorting = self._backlog.sort()
             self._held, self._queues, times = sorting.held, [], [sorting.next_start]
             events: dict[str, lifecycle.Event] = {
                 session_id: lifecycle.StopRequested(why.reason, why.message)
@@ -89,7 +89,7 @@ class Scheduler:
             }
             quotas = self._quotas()
             self.borrowers = quotas.borrowers if quotas else set()
-            for pool, waiting in self._by_pool(sorting).items():
+            for pool, waiting in queues.items():
                 if plan := self._plan(pool, waiting, quotas):
                     self._held |= plan.over_quota
                     self._queues.append(Queue(plan, self._inventory.policies[pool]))
@@ -102,6 +102,7 @@ class Scheduler:
         except Exception:
             log.exception("A scheduling pass failed; the next one will try again.")
         self.close()
+        self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
         if due := min(filter(None, times), default=None):
             self._review = asyncio.get_running_loop().call_later(due - time.time(), self.run)
         self._sessions.wake_listeners()
@@ -109,8 +110,7 @@ class Scheduler:
     def rehearse(self, pool: str, newcomer: Waiting, without: str | None) -> Start | Standing:
         """What a pass would do with one more session, and perhaps one less. Changes nothing."""
         gone = {without} if without else set()
-        live = (record for record in self._sessions.live.values() if record.id not in gone)
-        waiting = self._by_pool(self._gates.sort(live, time.time()))[pool]
+        waiting = self._backlog.sort(without=gone)[0].get(pool, [])
         try:
             plan = self._trial(pool, [*waiting, newcomer], gone, self._quotas(gone))
         except Exception as error:
@@ -123,7 +123,7 @@ class Scheduler:
     def is_wanted(self, record: SessionRecord) -> bool:
         """Whether someone waits for a kind of thing that it holds, or for its quota."""
         kinds = {kind for member in record.members for kind in member.grant.resources.kinds}
-        for session in self._waiting.values():
+        for session in self._backlog:
             if (other := self._sessions.live.get(session.id)) and other.state is State.QUEUED:
                 is_kin = session.owner == record.owner or session.project == record.spec.project
                 is_near = other.spec.pool == record.spec.pool
@@ -138,7 +138,7 @@ class Scheduler:
         live = self._sessions.live.values()
         gone = {each.id for each in records} | {r.id for r in live if r.state is State.STOPPING}
         quotas, starting = self._quotas(gone), set()
-        for pool, waiting in self._by_pool(self._gates.sort(live, time.time())).items():
+        for pool, waiting in self._backlog.sort()[0].items():
             if pool in self._inventory.policies:
                 plan = self._trial(pool, waiting, gone, quotas)
                 starting |= {start.session.id for start in plan.starts} | plan.draft.promises.keys()
@@ -157,19 +157,6 @@ class Scheduler:
         holders = (holder for holder in self.pools.holders() if holder.id not in gone)
         return Quotas(self._team.quotas, holders) if self._team.quotas else None
 
-    def _by_pool(self, sorting: Sorting) -> dict[str, list[Waiting]]:
-        queues = defaultdict(list)
-        known, self._waiting = self._waiting, {}
-        for record, since in sorting.ready:
-            session = known.get(record.id)
-            if session is None or (session.since, session.name) != (since, record.spec.name):
-                session = as_waiting(record, since)
-            if (near := self._foresight.near(record)) != session.near:
-                session = replace(session, near=near)
-            self._waiting[record.id] = session
-            queues[record.spec.pool].append(session)
-        return queues
-
     def _next_with_mounts(self) -> Iterator[tuple[str, tuple[SessionRecord, list[str]]]]:
         for queue in self._queues:
             for session_id in islice(queue.places, _WARMED):
@@ -178,7 +165,8 @@ class Scheduler:
 
     def _notice(self, record: SessionRecord) -> None:
         if record.state not in (State.STARTING, State.RUNNING) and self._due is None:
-            self._due = asyncio.get_running_loop().call_soon(self.run)
+            rest = min(self._rests_until - time.monotonic(), _LONGEST_REST)
+            self._due = asyncio.get_running_loop().call_later(rest, self.run)
 
     def _notice_node(self, _name: str) -> None:
         self.pools.follow_inventory()
@@ -224,9 +212,9 @@ class Scheduler:
             if live[session_id].reason != why.reason:
                 yield session_id, lifecycle.Waiting(why.reason, why.message)
         for queue in self._queues:
-            for session_id, place in queue.places.items():
-                stored = live[session_id].reason
-                if (place < _FRONT or stored is None) and stored != queue.reason(session_id):
+            newcomers = filter(queue.places.__contains__, self._backlog.unexplained)
+            for session_id in dict.fromkeys([*islice(queue.places, _FRONT), *newcomers]):
+                if live[session_id].reason != queue.reason(session_id):
                     why = queue.why(session_id)
                     yield session_id, lifecycle.Waiting(why.reason, why.message)
 

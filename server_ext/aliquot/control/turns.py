@@ -11,13 +11,14 @@ _TURN = 0.002
 
 
 class Turns:
-    def __init__(self) -> None:
-        self._gate = asyncio.Lock()
+    def __init__(self, pause: float = 0) -> None:
+        """A `pause` before each turn leaves time for the process's other threads."""
+        self._gate, self._pause = asyncio.Lock(), pause
 
     async def take(self) -> None:
         """However many wait here, the loop runs all else that is ready between any two."""
         async with self._gate:
-            await asyncio.sleep(0)
+            await asyncio.sleep(self._pause)
 
     async def through(self, items: Iterable[T]) -> AsyncIterator[T]:
         """Making an item and using it both count towards a turn. The first turn is free."""

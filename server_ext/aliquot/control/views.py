@@ -100,7 +100,7 @@ def session_view(
         preemptions=record.preemptions,
         after=list(spec.after),
         start_at=None if spec.start_at is None else as_time(spec.start_at),
-        array=views.ArrayView(**asdict(spec.array)) if spec.array else None,
+        array=views.ArrayView(**vars(spec.array)) if spec.array else None,
         kernel_id=spec.kernel.id if spec.kernel else None,
         service_id=spec.replica.service if spec.replica else None,
         mlflow=record.mlflow and _run_view(record.mlflow),
@@ -195,7 +195,7 @@ def _member_view(member: MemberRecord) -> views.MemberView:
         numa_nodes=list(grant.numa_nodes),
         memory=grant.memory,
         gpus=_share_views(grant),
-        limits={name: views.LimitView(**asdict(limit)) for name, limit in member.limits.items()},
+        limits={name: views.LimitView(**vars(limit)) for name, limit in member.limits.items()},
     )
 
 
@@ -210,7 +210,7 @@ def _share_views(grant: Grant) -> list[views.ShareView]:
 
 
 def history_view(entry: HistoryRecord) -> views.HistoryEntry:
-    return views.HistoryEntry(**asdict(entry) | {"time": as_time(entry.time)})
+    return views.HistoryEntry(**vars(entry) | {"time": as_time(entry.time)})
 
 
 def preview(

@@ -65,7 +65,7 @@ class SeriesStore:
         self, members: Iterable[tuple[MemberKey, SeriesRecord]], more: Mapping[Slot, Figures]
     ) -> None:
         """Replace those members' series, and add `more` to the cluster's."""
-        with self._database.transaction() as connection:
+        with self._database.transaction(flushed_later=True) as connection:
             for key, series in members:
                 connection.execute(sa.delete(tables.member_series).where(_is(key)))
                 connection.execute(sa.insert(tables.member_series), key._asdict() | vars(series))

@@ -57,7 +57,7 @@ class TeamStore:
 
     def audit(self, entry: AuditRecord) -> None:
         row = {name: value for name, value in asdict(entry).items() if name != "id"}
-        with self.transaction() as connection:
+        with self.transaction(flushed_later=True) as connection:
             connection.execute(sa.insert(tables.audit), row)
 
     def audit_log(self, user: str | None, before: int | None, limit: int) -> list[AuditRecord]:

@@ -106,10 +106,12 @@ class Draft:
         """Give it the reservation, if nobody has that yet and it has a prospect."""
         if self.reservation or not self._tries_left:
             return
-        size = session.resources
-        alike = self._hopeless[session.family, session.layout, session.rank]
-        if any(less.cpu <= size.cpu and less.memory <= size.memory for less in alike):
-            return
+        size, layout = session.resources, session.layout
+        shape = layout.members, layout.apart, layout.share_devices, layout.roles  # Quicker to hash.
+        alike = self._hopeless[session.family, shape, session.rank]
+        for less in alike:
+            if less.cpu <= size.cpu and less.memory <= size.memory:
+                return
         alike.append(size)
         self._tries_left -= 1
         soon = self._soon.cluster if self._soon else None

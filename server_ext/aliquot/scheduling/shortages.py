@@ -41,10 +41,8 @@ def nearest(session: Waiting, cluster: Cluster, among: Flags | bool = True) -> S
 
     # The arrays only estimate how many GPUs would fit, so the allocator judges a few.
     places = np.flatnonzero(furthest)
-    nodes = [
-        cluster.nodes[each]
-        for each in places[np.argsort(-amounts[places], kind="stable")][:_SHORTLIST]
-    ]
+    best = places[np.argsort(-amounts[places], kind="stable")]
+    nodes = [cluster.nodes[each] for each in best[: _SHORTLIST if amounts[best[0]] else 1]]
     found = [(node, lack) for node in nodes if (lack := node.shortfall(request))]
     node, lack = max(found, key=lambda pair: pair[1].available)
     return Shortage(node, lack, bool((furthest == among).all()))

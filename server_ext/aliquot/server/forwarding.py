@@ -141,6 +141,7 @@ class SocketForwarder(WebSocketMixin, Conversation, Forwarder):
         try:
             async for message in self._upstream:
                 await self.send(message)
+                del message  # It may be large, and the next long in coming.
         except ConnectionClosed as error:
             raise ConnectionResetError from error
         finally:

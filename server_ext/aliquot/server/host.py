@@ -10,6 +10,7 @@ import gc
 import logging
 import os
 import resource
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,6 +25,8 @@ log = logging.getLogger("aliquot")
 Mode = Literal["embedded", "foreground", "background"]
 
 _OPEN_FILES = 32_768
+_SWITCH_INTERVAL = 0.0005
+"""While we are busy, the thread that forwards to us waits this long after each system call."""
 
 
 def _allow_open_files() -> None:
@@ -101,8 +104,9 @@ class Host:
         from aliquot.control.controller import Controller
         from aliquot.server.api.application import serving
 
-        if self.mode != "embedded":  # A full collection stalls every request; make it short.
-            gc.freeze()
+        if self.mode != "embedded":  # The process is ours.
+            gc.freeze()  # A full collection stalls every request.
+            sys.setswitchinterval(_SWITCH_INTERVAL)
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
 

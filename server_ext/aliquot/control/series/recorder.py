@@ -30,7 +30,7 @@ _LONGEST_GAP = 30
 """A sample speaks for no more seconds than this. The rest of a gap counts as not measured."""
 _SAVE_EVERY = 5
 _UNSAVED_SECONDS = 30, 900
-_MOST_SAVED_AT_ONCE = 200
+_MOST_SAVED_AT_ONCE = 20
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Recorder:
             due = [key for key, it in self._followed.items() if it.is_due() or self._is_over(key)]
             for start in range(0, len(due), _MOST_SAVED_AT_ONCE):
                 self.save(due[start : start + _MOST_SAVED_AT_ONCE])
-                await asyncio.sleep(0)  # Requests go in between.
+                await asyncio.sleep(0.05)  # Requests go in between.
             if (now := time.time()) - pruned_at > _HOUR:
                 with suppress(Unavailable):
                     slots_before = {step: now - 2 * kept for step, kept in KEPT_BY_STEP.items()}

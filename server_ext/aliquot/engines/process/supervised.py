@@ -255,6 +255,7 @@ class Supervised(ABC):
     async def members(self) -> Sequence[MemberStatus]:
         found = []
         for folder in map(MemberFolder, list(self._members.glob("*"))):
+            await asyncio.sleep(0)  # There may be a thousand.
             is_supervised, status = self._may_run(folder), folder.read()
             if not status or status["installation"] != self._context.installation:
                 continue

@@ -62,6 +62,7 @@ class Authenticated(JsonErrors):
             arguments = subject.arguments | self._input(route, body)
             if subject.intruded:  # An administrator's look is on record before it happens.
                 audit.record(caller, action, subject.name, owner=subject.intruded)
+                await self.call.controller.database.flush()
             result = await route.function(self.call, **arguments)
         except Forbidden as error:
             if action != "preview":  # A form asks at every key press.
@@ -100,7 +101,8 @@ class RequestHandler(BoundedBody, Authenticated):
         if route is None:
             raise web.HTTPError(405, f"This route takes {' or '.join(self.routes)}.")
         result = await self.dispatch(route, path, self.body)
-        await self.call.controller.database.flush()
+        if route.method != "GET":  # An answer acknowledges.
+            await self.call.controller.database.flush()
         self.set_status(route.status)
         if isinstance(result, Download):
             await self.send_all(result.pieces, result.headers)

@@ -63,6 +63,7 @@ async def events(call: Call, query: EventQuery) -> Talk:
         async with aclosing(stream):
             async for event in stream:
                 await socket.send(event)
+                del event
 
     return talk
 
