@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Wi
 
 from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
 from aliquot.model.text import is_showable
-from aliquot.model.urls import split_url
+from aliquot.model.urls import split_address
 
 _WRITTEN = WithJsonSchema({"type": ["number", "string"]})
 
@@ -70,7 +70,7 @@ def _image(text: str) -> str:
 def _docker_address(text: str) -> str:
     login = r"(?:\w[\w.@-]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\])(?::\d{1,5})?"
     is_like_one = re.fullmatch(rf"ssh://{login}(?:/[\w./-]*)?|unix:///[^\0]+", text, re.ASCII)
-    if not (is_like_one and split_url(text)):
+    if not (is_like_one and split_address(text)):
         raise ValueError(
             "must be like ssh://gpu2, ssh://alice@gpu2:2222 or unix:///var/run/docker.sock."
         )

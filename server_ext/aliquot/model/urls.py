@@ -3,13 +3,22 @@
 from urllib.parse import SplitResult, urlsplit
 
 
-def split_url(text: str) -> SplitResult | None:
-    """None for one that the HTTP client or the resolver would raise an error of its own about."""
-    import httpx  # Most who import the model never see an address.
-
+def split_address(text: str) -> SplitResult | None:
+    """None for one that the resolver would raise an error of its own about."""
     try:
         parts = urlsplit(text)
-        _ = parts.port, httpx.URL(text).host, (parts.hostname or "").encode("idna")
-    except (ValueError, httpx.InvalidURL):
+        _ = parts.port, (parts.hostname or "").encode("idna")
+    except ValueError:
         return None
     return parts if text.isprintable() else None
+
+
+def split_url(text: str) -> SplitResult | None:
+    """Also None for one that the HTTP client would."""
+    import httpx  # A node's helper has the model, and no HTTP client.
+
+    try:
+        _ = httpx.URL(text).host
+    except (ValueError, httpx.InvalidURL):
+        return None
+    return split_address(text)

@@ -121,13 +121,13 @@ async def chunks(channel: Channel) -> AsyncGenerator[bytes, None]:
 async def answer(target: object, channel: Channel) -> None:
     """Serve one call. It is cancelled if the caller leaves."""
     with suppress(EngineError):
-        name, arguments = await receive(channel)
-        method = getattr(target, name)
-        if "channel" in inspect.signature(method).parameters:
-            arguments = channel, *arguments
-        work = asyncio.ensure_future(method(*arguments))
-        channel.ending.add_done_callback(lambda _: work.cancel())
         try:
+            name, arguments = await receive(channel)
+            method = getattr(target, name)
+            if "channel" in inspect.signature(method).parameters:
+                arguments = channel, *arguments
+            work = asyncio.ensure_future(method(*arguments))
+            channel.ending.add_done_callback(lambda _: work.cancel())
             result = await work
         except Exception as error:
             await channel.send(_ERROR + json.dumps(_described(error)).encode())

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
+
 from aliquot.client.home import private_folder
 from aliquot.engines.protocol import EngineError
 
@@ -81,7 +83,7 @@ async def route_to(address: str) -> AsyncIterator[Route]:
         return
     url = urlsplit(address)
     login, path = f"ssh://{url.netloc}", url.path.rstrip("/") or DOCKER_SOCKET
-    local = private_folder() / f"docker-{secrets.token_hex(6)}.sock"
+    local = _new_socket_file()
     try:
         process = await asyncio.create_subprocess_exec(
             *("ssh", "-T", *(f"-o{option}" for option in _OPTIONS), "-L", f"{local}:{path}"),
@@ -108,6 +110,14 @@ async def route_to(address: str) -> AsyncIterator[Route]:
         assert process.stdin is not None
         process.stdin.close()
         await process.wait()
+
+
+def _new_socket_file() -> Path:
+    """It also removes those of controllers that were killed."""
+    for file in private_folder().glob("docker-*-*.sock"):
+        if (pid := file.name.split("-")[1]).isdigit() and not psutil.pid_exists(int(pid)):
+            file.unlink(missing_ok=True)
+    return private_folder() / f"docker-{os.getpid()}-{secrets.token_hex(4)}.sock"
 
 
 async def _discard(output: asyncio.StreamReader) -> None:

@@ -45,7 +45,7 @@ def _start(requests: socket.socket, launcher: Sequence[str], errors: int) -> Non
     variables["PYTHONPATH"] = str(Path(aliquot.__file__).parents[1])
     process = subprocess.Popen(
         [*launcher, sys.executable, "-S", "-P", "-X", "utf8", "-m", "aliquot.node.spawner"],
-        stdin=requests,
+        stdin=requests.fileno(),
         stdout=errors,
         stderr=errors,
         cwd="/",

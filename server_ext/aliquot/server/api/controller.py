@@ -56,4 +56,4 @@ async def shutdown(call: Call) -> None:
         raise Conflict(
             f"The controller is part of a Jupyter server (process {os.getpid()}). Stop that."
         )
-    asyncio.get_running_loop().call_soon(call.host.on_shutdown)
+    call.once_answered.append(call.host.on_shutdown)

@@ -15,7 +15,8 @@ from pydantic_core import core_schema
 
 class WithDocstrings(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        made, docstrings = super().model_schema(schema), {}
+        made = super().model_schema(schema)
+        docstrings: dict[str, str | None] = {}
         for each in reversed(schema["cls"].__mro__):
             if each.__module__.startswith("aliquot."):
                 docstrings |= _docstrings_in(each.__module__)[each.__name__]

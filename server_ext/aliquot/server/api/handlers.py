@@ -1,5 +1,6 @@
 """Two handlers serve every route: authenticate, authorise, check the input, call, answer."""
 
+import asyncio
 import json
 import os
 import socket
@@ -109,6 +110,8 @@ class RequestHandler(BoundedBody, Authenticated):
         elif result is not None:
             self.set_header("Content-Type", "application/json")
             self.write(await self._json(result))
+        for action in self.call.once_answered:
+            asyncio.get_running_loop().call_soon(action)
 
     async def _json(self, result: object) -> bytes:
         if not isinstance(result, list | Iterator):

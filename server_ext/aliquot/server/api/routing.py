@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -40,6 +40,7 @@ class Call:
     controller: Controller
     host: Host
     principal: Principal
+    once_answered: list[Callable[[], object]] = field(default_factory=list)
 
     def view(self, record: SessionRecord) -> SessionView:
         return self.controller.bulletin.session(self.principal, record)
