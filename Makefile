@@ -14,12 +14,13 @@ TESTBED_PACKAGES := aardvark-dns busybox-static containerd containernetworking-p
 	podman postgresql runc runsc tini
 # Tests spend much of their time waiting for processes, so three keep two cores busy.
 IN_PARALLEL := --numprocesses 3 --dist worksteal
+BENCHMARKS := overhead jobs scale gpucap speed cells sidebar containers vfolders cache files waits packing
 C_FILES := $(shell find server_ext tests benchmarks -name '*.[ch]')
 
 OUTER_PATH := $(PATH)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run install node-check test test-all test-full testbeds test-gpu bench check format wheel types constraints screenshots clean
+.PHONY: run install node-check test test-all test-full testbeds test-gpu faults bench check format wheel types surface constraints screenshots clean
 
 ## Open JupyterLab: on this machine's GPUs, or on the demo's if it has none.
 run: $(INSTALLED)
@@ -80,6 +81,11 @@ build/old-glibc:
 test-gpu:
 	PATH="$(OUTER_PATH)" $(PYTHON) tests/real_gpu/check.py $(ARGS)
 
+## The long runs of what `make test-all` samples.
+faults: $(INSTALLED) build/test-image.tar
+	$(BIN)/python -m tests.faults 0 9999
+	$(BIN)/python -m tests.faults.soak 2000
+
 # Not in .venv, where its extensions would show in JupyterLab.
 build/ipyparallel: | $(INSTALLED)
 	$(PIP_INSTALL) --no-deps --target $@ ipyparallel==9.2.0 decorator==5.3.2
@@ -89,8 +95,10 @@ build/rclone:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge rclone
 
 bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar build/rclone
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends munge slurm-client slurmctld slurmd >/dev/null
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
-	for name in gpucap speed cells sidebar containers vfolders cache files waits packing; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; done; \
+	[ -z "$$missed" ] || { echo "Missed or failed:$$missed" >&2; exit 1; }
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -115,6 +123,10 @@ wheel: $(INSTALLED)
 types:
 	$(BIN)/python -m aliquot.server.api | npm --prefix jlab_ext run --silent types > build/schema.ts
 	mv build/schema.ts jlab_ext/src/api/schema.ts
+
+## Promise to keep what has become public.
+surface: $(INSTALLED)
+	$(BIN)/python -m tests.compatibility.surface
 
 ## Pin the newest versions that work together.
 constraints: $(INSTALLED)

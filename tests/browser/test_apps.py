@@ -88,7 +88,6 @@ def test_tensorboard_mlflow_and_jupyterlab_open_on_host_names_of_their_own(site,
     expect(served).to_contain_text("2 of 2 ready")
     assert serious_violations(lab.page, "#aliquot-sidebar") == []
     served.scroll_into_view_if_needed()
-    lab.screenshot("services")
     job.stop()
     expect(served.get_by_role("listitem")).to_have_count(1)
 

@@ -44,7 +44,5 @@ def test_the_bars_show_what_is_really_used_and_by_whom(gpu_site, open_lab):
     expect(lab.row("Untitled.ipynb")).to_contain_text("or it will be stopped")
     expect(lab.chip).to_have_class(re.compile("aq-mod-warned"))
     lab.screenshot("real-use")
-    lab.theme("JupyterLab Dark")
-    lab.screenshot("real-use-dark")
     lab.run("greedy.kill()")
     expect(warning).to_have_count(0)

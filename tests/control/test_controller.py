@@ -5,58 +5,30 @@ from dataclasses import replace
 
 import pytest
 
-from aliquot.client.home import Home
 from aliquot.control import runner
 from aliquot.control.access import Principal
-from aliquot.control.controller import Controller
 from aliquot.control.lifecycle import Released, StopRequested
-from aliquot.control.team import account_name
 from aliquot.db.store import Store
 from aliquot.engines.process.engine import ProcessEngine
 from aliquot.engines.protocol import EngineError
 from aliquot.model.errors import Unavailable
-from aliquot.model.requests import ArrayRequest, SessionRequest
+from aliquot.model.requests import ArrayRequest
 from aliquot.model.states import Reason
-from aliquot.model.team import ProjectRole
 from aliquot.model.team_requests import UserRequest
+from tests.support.controllers import ME, MEMBER, home_of, running_in, submit, until
 from tests.support.site import until_file
 
 pytestmark = pytest.mark.anyio
 
-MEMBER = {"default": ProjectRole.MEMBER}
-ME = Principal(account_name(), "account", is_admin=True, projects=MEMBER)
-
 
 @pytest.fixture
 def home(site):
-    site.with_one_gpu("[controller]\nstop_grace = 1")
-    home = Home(site.home)
-    home.create()
-    return home
+    return home_of(site)
 
 
 @pytest.fixture
 def forever(site):
     return until_file(site.work / "never")
-
-
-def running_in(home):
-    return Controller.running(home, on_lost=lambda: pytest.fail("The database was lost."))
-
-
-async def submit(controller, command, principal=ME, **fields):
-    return (
-        await controller.submissions.submit(principal, SessionRequest(command=command, **fields))
-    )[0].id
-
-
-async def until(controller, session_id, **wanted):
-    while True:
-        record = controller.sessions.get(session_id)
-        if all(getattr(record, field) == value for field, value in wanted.items()):
-            return record
-        assert not record.state.ended, record
-        await controller.sessions.changed.wait()
 
 
 async def free_gpu(controller):

@@ -81,10 +81,9 @@ class Soak(ExitStack):
                     *[self._kill_controller] * (done < 0.7 * count),
                 ]
                 for fault in self._chance.sample(choice, len(choice)):
-                    if not all(each.done() for each in lives):
+                    if not (done and all(each.done() for each in lives)):  # A first round is whole.
                         time.sleep(pause)
                         fault()
-                        print(fault.__name__, sum(each.done() for each in lives), flush=True)
             ended = [each.result() for each in lives]
         self._check_sessions(ended)
         self._check_leaks(before)
@@ -236,9 +235,8 @@ def main(count, seed=0):
         began = time.monotonic()
         with Soak(Path(folder), lab, two_engines(lab), seed) as soak:
             try:
-                counts = soak.run(count, pause=3)
+                counts = soak.run(count, pause=1.5)
             except BaseException:
-                Path("/tmp/soak-controller.log").write_text(soak.log.read_text())  # DEBUG
                 print(soak.log.read_text()[-20_000:], soak.client.sessions(), soak.counts)
                 raise
         print(f"Nothing was lost in {time.monotonic() - began:.0f} s: {dict(counts)}")

@@ -75,6 +75,8 @@ class World:
         members = self.nodes[spec.ref.node].members
         if (known := members.get(spec.ref)) and known.spec.run >= spec.run:
             return known.status
+        if known:
+            self.end(known, Cause.STOPPED, 137)
         self.starts[spec.ref.id, spec.run] += 1
         if self.starts[spec.ref.id, spec.run] > 1:
             self.wrongs.append(f"{spec.ref.id} was started twice")

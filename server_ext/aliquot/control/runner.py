@@ -223,7 +223,7 @@ class Runner:
                     _, writer = await engine.connect(ref, "shell")
                     writer.close()
                     return status
-                await asyncio.wait([ended], timeout=0.02)
+                await asyncio.wait([ended], timeout=0.005)
             return ended.result()
         finally:
             ended.cancel()
