@@ -82,7 +82,9 @@ def start_up() -> bool:
 def idle() -> bool:
     with new_site() as first, new_site() as second:
         servers = _lab(first, with_aliquot=True), _lab(second, with_aliquot=False)
-        first.client().submit(["true"]).wait()  # So that all that sessions need is loaded.
+        # So that all that sessions need is there. That includes their supervisor's parent.
+        job = first.client().submit(["sh", "-c", "cut -d' ' -f4 /proc/$PPID/stat"])
+        spawner = psutil.Process(int(job.wait().logs()))
         ours, plain = processes = [psutil.Process(each.process.pid) for each in servers]
         time.sleep(3)
         before = [sum(each.cpu_times()[:4]) for each in processes]
@@ -91,10 +93,8 @@ def idle() -> bool:
             (sum(each.cpu_times()[:4]) - then) / _IDLE_SECONDS
             for each, then in zip(processes, before, strict=True)
         )
-        memory, plain_memory = (
-            sum(one.memory_info().rss for one in (each, *each.children(recursive=True))) / MiB
-            for each in (ours, plain)
-        )
+        memory = (ours.memory_info().rss + spawner.memory_info().rss) / MiB
+        plain_memory = plain.memory_info().rss / MiB
     return verdict(
         f"Idle: {memory:.0f} MiB and {busy:.2%} of a core; plain Jupyter {plain_memory:.0f} MiB "
         f"and {plain_busy:.2%}; {memory - plain_memory:.0f} MiB more (under 80 MiB and 1%)",

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import multiprocessing
 import random
 import sys
@@ -9,7 +10,9 @@ import time
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
+from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Semaphore
 from statistics import median, quantiles
 
@@ -30,6 +33,8 @@ _FINISHED = 100_000
 _USERS = 100
 _SECONDS = 60
 _READ_PAUSE = 0.03
+_SATURATED = 0.95
+"""A controller cannot take much more than one core, so its cost would only seem not to grow."""
 
 
 def _store_a_past(site: Site) -> None:
@@ -62,19 +67,26 @@ def ps() -> bool:
     )
 
 
-def _listen(url: str, keys: list[str], connected: Semaphore) -> None:
+def _listen(url: str, keys: list[str], connected: Semaphore, lags: "Queue[float]") -> None:
+    """Once all have heard of every submission, it gives the longest delay."""
+
     async def one(key: str) -> None:
         headers = {"Authorization": f"token {key}"}
         options = {"proxy": None, "max_size": None, "ping_timeout": None, "open_timeout": None}
         async with connect(url, additional_headers=headers, **options) as socket:
             await socket.recv(decode=False)
             connected.release()
-            while True:
-                await socket.recv(decode=False)
+            while message := await socket.recv(decode=False):
+                if b'"event":"submitted"' in message:
+                    then = datetime.fromisoformat(json.loads(message)["change"]["time"])
+                    heard.append(time.time() - then.timestamp())
+                    if len(heard) == _SECONDS * len(keys):
+                        lags.put(max(heard))
 
     async def everyone() -> None:
         await asyncio.gather(*map(one, keys))
 
+    heard: list[float] = []
     asyncio.run(everyone())
 
 
@@ -97,7 +109,9 @@ class _Crowd:
     busy: float
     """The part of a core that the controller took."""
     memory: int
+    lag: float
     whole_queue: float
+    all_nodes: float
 
     @property
     def p99(self) -> float:
@@ -151,10 +165,10 @@ def _crowd(nodes: int) -> _Crowd:
         server = site.serve()
         keys, running, waiting = _fill(site, server, nodes)
         url, forks = server.url.replace("http", "ws"), multiprocessing.get_context("fork")
-        connected, listeners = forks.Semaphore(0), keys[: nodes // 10]
+        connected, lags, listeners = forks.Semaphore(0), forks.Queue(), keys[: nodes // 10]
         others = (
             forks.Process(
-                target=_listen, args=(f"{url}aliquot/api/v1/events", listeners, connected)
+                target=_listen, args=(f"{url}aliquot/api/v1/events", listeners, connected, lags)
             ),
             forks.Process(target=_churn, args=(server, keys, running[:_SECONDS])),
         )
@@ -168,8 +182,10 @@ def _crowd(nodes: int) -> _Crowd:
             busy = (sum(controller.cpu_times()[:2]) - before) / _SECONDS
             others[1].join()
             assert (others[0].is_alive(), others[1].exitcode) == (True, 0)
-            listing = partial(server.http.get, "aliquot/api/v1/sessions?everyone=true")
-            return _Crowd(reads, busy, controller.memory_info().rss, seconds(listing))
+            lag, memory = lags.get(timeout=60), controller.memory_info().rss
+            paths = "aliquot/api/v1/sessions?everyone=true", "aliquot/api/v1/nodes"
+            listings = [partial(seconds, partial(server.http.get, path)) for path in paths]
+            return _Crowd(reads, busy, memory, lag, *in_turns(listings, rounds=3))
         finally:
             for each in others:
                 if each.is_alive():
@@ -183,13 +199,14 @@ def crowd() -> bool:
         print(
             f"      {name}: {sum(map(len, each.reads.values()))} reads, median ms: {medians}; "
             f"99th percentile {each.p99 * 1000:.0f} ms; {each.busy:.0%} of a core, "
-            f"{each.memory >> 20} MiB; listing every session {each.whole_queue:.2f} s"
+            f"{each.memory >> 20} MiB; events at most {each.lag:.2f} s late; listing every "
+            f"session {each.whole_queue:.2f} s, and every node {each.all_nodes:.2f}"
         )
     growth = large.busy / small.busy
     return verdict(
         f"10,000 waiting, 1,000 nodes, 100 listeners: reads {large.p99 * 1000:.0f} ms at the 99th "
         f"percentile (under 100); {growth:.1f} times the CPU for ten times the load (at most 10)",
-        large.p99 < 0.1 and growth <= 10,
+        large.p99 < 0.1 and growth <= 10 and large.busy < _SATURATED,
     )
 
 

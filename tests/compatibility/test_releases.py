@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 
@@ -36,6 +37,8 @@ def test_a_stored_home_opens_whole(release, site):
     shutil.copytree(release / "home", site.home, dirs_exist_ok=True)
     with (site.home / "aliquot.toml").open("a") as settings:
         settings.write('log_period = "3650d"\n')
+    with closing(sqlite3.connect(site.state() / "aliquot.db")) as database, database:
+        database.execute("UPDATE keys SET expires_at = NULL")  # The archive outlives its key.
     server, told = site.serve(), json.loads((release / "told.json").read_text())
     for path, then in told["answers"].items():
         now = server.ask("GET", path, told["key"]).raise_for_status().text

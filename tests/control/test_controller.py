@@ -1,6 +1,7 @@
 """The real controller and the real process engine in this process, with faults injected."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 import pytest
@@ -243,3 +244,39 @@ async def test_a_plan_is_committed_whole_or_not_at_all(home, forever, monkeypatc
             [("queued", ())] * 2,
         )
         assert await free_gpu(controller) == 1
+
+
+async def test_a_call_that_an_engine_cancels_is_made_again(home, monkeypatch):
+    async def cancelled_once(*_arguments):
+        monkeypatch.setattr(ProcessEngine, "watch", real)
+        raise asyncio.CancelledError
+
+    real = ProcessEngine.watch
+    monkeypatch.setattr(ProcessEngine, "watch", cancelled_once)
+    async with running_in(home) as controller:
+        await until(controller, await submit(controller, ["sleep", "0.2"]), state="succeeded")
+
+
+async def test_progress_that_cannot_be_stored_fails_nothing(home, monkeypatch):
+    def save(store, before, after, event, now, real=Store.save):
+        if event == "pulling":
+            raise Unavailable("The disk is full.")
+        return real(store, before, after, event, now)
+
+    async def pull(_engine, _spec, progress):
+        progress("Half is there.")
+
+    monkeypatch.setattr(Store, "save", save)
+    monkeypatch.setattr(ProcessEngine, "ready", pull)
+    async with running_in(home) as controller:
+        await until(controller, await submit(controller, ["true"]), state="succeeded")
+
+
+async def test_a_clock_that_is_set_back_makes_no_negative_bill(home, forever, monkeypatch):
+    async with running_in(home) as controller:
+        record = await until(controller, await submit(controller, forever), state="running")
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() - 3600)
+        controller.stop(ME, record)
+        await until(controller, record.id, state="cancelled")
+        (held,) = controller.sessions.store.grants_since(0)
+        assert held.released_at == held.granted_at

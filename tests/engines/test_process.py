@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from aliquot.client import logging_out
 from aliquot.engines.process.engine import ProcessEngine
 from aliquot.engines.protocol import Cause, EngineContext, Program
 from aliquot.model.config import ControllerConfig, NodeConfig
@@ -244,3 +246,20 @@ async def test_a_conda_environment_is_found_by_name_and_its_scripts_run(bench, t
 
     with pytest.raises(InvalidInput, match="Did you mean 'vision'"):
         await bench.engine.check(Program(("true",), environment="vison", inherited=inherited))
+
+
+async def test_a_killed_spawner_ends_no_member_and_is_replaced(bench):
+    first = await bench.ready()
+    (spawner := supervisor_of(bench, first).parent()).kill()
+    await asyncio.to_thread(eventually, lambda: is_gone(spawner.pid))
+    assert (await bench.finish("echo second"))[1] == b"second\n"
+    assert (await bench.exec(first, "echo alive"))[1] == b"alive\n"
+
+
+async def test_once_there_is_a_launcher_each_supervisor_goes_through_it(bench, monkeypatch):
+    await bench.ready()
+    for number in "12":
+        monkeypatch.setattr(logging_out, "launcher", lambda n=number: ("env", f"SCOPE={n}"))
+        supervisor = supervisor_of(bench, await bench.ready())
+        assert supervisor.environ()["SCOPE"] == number
+        assert psutil.Process() not in supervisor.parents()

@@ -84,7 +84,7 @@ class Machine(ExitStack):
         delay = partial(self._world.chance.choice, [0.001, 0.001, 0.01, 0.3])
         self.loop = SteppedLoop(self._world.clock, delay, self._on_error)
         asyncio._set_running_loop(self.loop)
-        self._sync()
+        self._on_disk = min(self._on_disk, self._written())
         self.life = self.loop.create_task(live())
 
     def crash(self, *, loses_power=False):

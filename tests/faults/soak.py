@@ -176,6 +176,7 @@ class Soak(ExitStack):
     def _check_sessions(self, ended):
         stored = {each.id: each.info for each in self.client.sessions(all=True, limit=100_000)}
         assert stored.keys() == self._codes.keys(), "a session was lost, or made twice"
+        assert sum(each.state == "succeeded" for each in ended) > len(ended) / 4, "hardly any ran"
         starts = Counter((self._shared / "starts").read_text().split())
         assert not [member for member, times in starts.items() if times > 1], "started twice"
         written = {Path(name).name for name in self.site.files().ls("data", detail=False)}
@@ -188,6 +189,15 @@ class Soak(ExitStack):
             elif each.reason == "exit-code":
                 assert each.exit_code in (self._codes[each.id] or 137, 137), each
 
+    def _spawner_and_supervisors(self):
+        """How many descriptors each has. Their errors go to a file of the state folder."""
+        found = []
+        for pid in psutil.pids():
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/fd/2").readlink().is_relative_to(self.site.state()):
+                    found.append(len(list(Path(f"/proc/{pid}/fd").iterdir())))
+        return found
+
     def _resources(self):
         """What must not grow."""
         controller = psutil.Process(self._controller.pid)
@@ -199,6 +209,9 @@ class Soak(ExitStack):
             ),
             "mounts": len(Path(f"/proc/{controller.pid}/mounts").read_text().splitlines()),
         }
+        helpers = self._spawner_and_supervisors()
+        found["spawners and supervisors"] = len(helpers)
+        found["their descriptors"] = sum(helpers)
         for docker in self._dockers:
             found[f"containers of {docker.name}"] = len(docker("ps", "-aq").split())
             found[f"mounts of {docker.name}"] = docker.host.run("cat", "/proc/mounts").count("\n")

@@ -124,6 +124,8 @@ def test_the_event_stream_opens_with_a_snapshot_and_resumes_without_a_gap(server
         ]
         assert [event["id"] - snapshot["id"] for event in missed] == [1, 2, 3, 4, 5]
         assert json.loads(stream.recv())["type"] == "node"
+    with open_socket(server, f"events?after={10**20}") as stream:
+        assert json.loads(stream.recv())["type"] == "snapshot"
 
 
 def test_events_tell_of_holders_and_of_places_in_the_queue(client, tmp_path):

@@ -1,7 +1,9 @@
 """What one caller can cost the controller, and that the others do not pay for it."""
 
 import json
+import re
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from itertools import count, islice
@@ -12,6 +14,7 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
+from aliquot.client.sockets import short_path
 from aliquot.model.quantities import MiB
 from aliquot.server.api.limits import BURST, Rate
 from tests.support.site import Site
@@ -137,6 +140,27 @@ def test_a_user_has_only_so_many_sockets_and_their_client_waits_for_one(strict, 
         eventually(lambda: "Waiting, and trying again" in caplog.text)
         held.close()
         assert waiting.result(PATIENCE).type == "snapshot"
+
+
+def test_a_socket_whose_client_left_before_the_handshake_does_not_count(strict):
+    server, key = strict.server, strict.new_key()
+    job = server.client(key).submit([sys.executable, "-m", "http.server", "-b", "127.0.0.1", "0"])
+    port = eventually(lambda: re.search(r"port (\d+)", job.logs()))[1]
+    head = f"GET /aliquot/api/v1/sessions/{job.id}/tunnel/{port} HTTP/1.1\r\nHost: a\r\n"
+    for _ in range(8):
+        with (
+            socket.socket(socket.AF_UNIX) as line,
+            short_path(strict.site.state() / "controller.sock") as address,
+        ):
+            line.connect(address)
+            line.sendall(f"{head}Authorization: token {key}\r\n{UPGRADE}\r\n".encode())
+
+    def has_room_for_all():
+        with suppress(InvalidStatus), ExitStack() as held:
+            return [held.enter_context(server.open("events", key)) for _ in range(8)]
+
+    assert job.stop().state == "cancelled"
+    eventually(has_room_for_all)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ SlurmUser=root
 StateSaveLocation=/var/spool/slurmctld
 SlurmdSpoolDir=/var/spool/slurmd
 SlurmdParameters=config_overrides
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/cgroup
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
@@ -23,14 +23,14 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 NodeName=h[1-2] CPUs=8 RealMemory=4000
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
-"""The scheduler's parameters take out the delays by which it gathers jobs into batches."""
+"""It gathers no jobs into batches, and confines none, just as a simulated node does not."""
 
 
 class Slurm:
     def __init__(self, lab):
         self._first, _ = hosts = [lab.boot(name) for name in ("h1", "h2")]
         (file := lab.folder / "slurm.conf").write_text(_CONFIGURATION)
-        (lab.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n")
+        (lab.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (key := lab.folder / "munge.key").touch(mode=0o600)
         key.write_bytes(secrets.token_bytes(128))
         self._variables = {"SLURM_CONF": str(file)}

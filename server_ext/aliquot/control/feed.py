@@ -90,8 +90,8 @@ class Listener:
 
     def _can_replay(self, after: int) -> bool:
         """Not if what came next may be pruned, or the state folder has since been replaced."""
-        if after in (0, self._sessions.last_id):
-            return True
+        if not 0 < after < self._sessions.last_id:
+            return after <= self._sessions.last_id
         oldest = time.time() - self._feed.inventory.config.controller.log_period
         entries = self._sessions.store.history(after=after - 1, limit=1)
         return any(entry.id == after and entry.time > oldest for entry in entries)

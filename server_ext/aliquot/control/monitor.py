@@ -20,7 +20,7 @@ log = logging.getLogger("aliquot")
 _INTERVAL = 2
 _UNWATCHED_INTERVALS, _UNWATCHED_RATE = (8, 24), 40
 """For members that only their series need measured: so many sessions a second, within bounds."""
-_AT_ONCE, _PAUSE = 4, 0.05
+_AT_ONCE, _PAUSE, _MOST_PAUSES = 4, 0.05, 120
 """A thousand nodes at once would hold every request up for a second."""
 _LONGEST_DELAY = 2
 """What a request may be kept waiting by a slow node."""
@@ -95,9 +95,10 @@ class Monitor:
             while True:
                 await asyncio.sleep(_INTERVAL)
                 due = [node for node in self._due() if not self._locks[node].locked()]
-                for start in range(0, len(due), _AT_ONCE):
+                size = max(_AT_ONCE, len(due) // _MOST_PAUSES)
+                for start in range(0, len(due), size):
                     await asyncio.sleep(_PAUSE if start else 0)
-                    self._begin(due[start : start + _AT_ONCE], max_age=0)
+                    self._begin(due[start : start + size], max_age=0)
         finally:
             for task in self._tasks:
                 task.cancel()

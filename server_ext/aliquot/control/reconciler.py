@@ -68,6 +68,7 @@ class Reconciler:
         for status in await engine.members():
             if not self._is_granted(status.ref):
                 self._sessions.store.database.check()  # Or it might be a later controller's.
+                await self._sessions.store.database.flush()
                 log.warning("Removing the member %s, which has no grant.", status.ref.id)
                 await engine.stop(status.ref, self._inventory.config.controller.stop_grace)
                 await self._files.keep_outputs(engine, status.ref)

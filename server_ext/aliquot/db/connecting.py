@@ -1,5 +1,6 @@
 """Reaching a database of either kind, and saying why that failed."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ Row = dict[str, Any]
 _DAMAGE = "SQLITE_CORRUPT", "SQLITE_NOTADB"
 
 
-def engine_for(location: Location, *, read_only: bool = False) -> sa.Engine:
+def engine_for(location: Location, *, read_only: bool = False, journal: str = "WAL") -> sa.Engine:
     if isinstance(location, str):
         return postgres.engine_for(location)
     # Merely closing a writable connection would move the journal into the file.
@@ -26,11 +27,11 @@ def engine_for(location: Location, *, read_only: bool = False) -> sa.Engine:
     url = sa.URL.create("sqlite", database=location.absolute().as_uri(), query=query)
     engine = sa.create_engine(url, hide_parameters=True)
     # FULL: what the API has acknowledged must also survive a power cut.
-    pragmas = () if read_only else ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
+    pragmas = f"journal_mode = {journal}", "synchronous = FULL", "foreign_keys = ON"
 
     def configure(connection: Any, _record: object) -> None:
         connection.isolation_level = None
-        for pragma in pragmas:
+        for pragma in () if read_only else pragmas:
             connection.execute(f"PRAGMA {pragma}")
 
     sa.event.listen(engine, "connect", configure)
@@ -57,7 +58,7 @@ def snapshot(location: Location) -> Iterator[sa.Connection]:
 def writing(location: Location) -> Iterator[sa.Connection]:
     """One transaction. A SQLite file is made anew: whole or not at all, and only for its owner."""
     with _drafted(location) as draft:
-        engine = engine_for(draft)
+        engine = engine_for(draft, journal="DELETE")  # So that reading it writes nothing.
         try:
             with explained(location), engine.connect() as connection:
                 if isinstance(location, str):
@@ -80,6 +81,11 @@ def _drafted(location: Location) -> Iterator[Location]:
             for leftover in ("wal", "shm"):  # SQLite would apply another database's journal.
                 Path(f"{location}-{leftover}").unlink(missing_ok=True)
             draft.replace(location)
+        parent = os.open(location.parent, os.O_RDONLY)
+        try:
+            os.fsync(parent)
+        finally:
+            os.close(parent)
     except OSError as error:
         raise Unavailable(f"Cannot write {location}: {error.strerror}.") from None
 

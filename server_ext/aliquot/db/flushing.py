@@ -10,7 +10,7 @@ from aliquot.model.errors import Unavailable
 class Flusher:
     def __init__(self, database: Path) -> None:
         self._journal = f"{database.resolve()}-wal"
-        self._committed = self._flushed = 0
+        self._committed, self._flushed = 1, 0  # A killed controller may have left some.
         self._turn = asyncio.Lock()
 
     def note_commit(self) -> None:

@@ -313,8 +313,10 @@ def _send(connection: socket.socket, data: bytes) -> None:
         connection.send(data)
 
 
-def take_over(streams: Sequence[int], adapt: Callable[[dict[str, Any]], None]) -> int:
-    """Make this process, just forked, a supervisor. Returns its exit code."""
+def take_over(
+    streams: Sequence[int], adapt: Callable[[dict[str, Any]], None], detaches: bool = False
+) -> int:
+    """Make this process a supervisor, or with `detaches` a child of it. Returns its exit code."""
     try:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
@@ -328,7 +330,9 @@ def take_over(streams: Sequence[int], adapt: Callable[[dict[str, Any]], None]) -
         adapt(job)
         listener = socket.socket(fileno=listening)
         listener.setblocking(False)
-        Supervisor(job, listener).run()
+        made = Supervisor(job, listener)  # To make a cgroup in its scope, it must be alone there.
+        if not detaches or os.fork() == 0:
+            made.run()
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         return 1

@@ -20,11 +20,11 @@ class Spawner:
 
     def spawn(self, files: Sequence[int], launcher: Sequence[str]) -> None:
         """It does not wait. Files on their way stay open, and close if the spawner dies."""
-        if self._line:
+        if self._line and not launcher:
             with suppress(OSError):
                 socket.send_fds(self._line, [b"."], files)
                 return
-            self.close()
+        self.close()
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._line = ours
         ours.setblocking(False)
@@ -43,8 +43,9 @@ class Spawner:
 def _start(requests: socket.socket, launcher: Sequence[str], errors: int) -> None:
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     variables["PYTHONPATH"] = str(Path(aliquot.__file__).parents[1])
+    python = [sys.executable, "-S", "-P", "-X", "utf8", "-m", "aliquot.node.spawner"]
     process = subprocess.Popen(
-        [*launcher, sys.executable, "-S", "-P", "-X", "utf8", "-m", "aliquot.node.spawner"],
+        [*launcher, *python, "once"] if launcher else python,
         stdin=requests.fileno(),
         stdout=errors,
         stderr=errors,

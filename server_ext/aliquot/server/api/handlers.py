@@ -124,6 +124,7 @@ class RequestHandler(BoundedBody, Authenticated):
 
 class SocketHandler(Conversation, Authenticated):
     _talk: Talk
+    _has_left = False
 
     async def get(self, **path: str) -> None:
         if self.request.headers.get("Upgrade", "").lower() != "websocket":
@@ -136,8 +137,11 @@ class SocketHandler(Conversation, Authenticated):
         self.settings["sockets"].add(self)
         self.limits.opened(self.call.principal, self)
         self.converse(self._talk(self))
+        if self._has_left:  # Tornado said so before the handshake, and will not again.
+            asyncio.get_running_loop().call_soon(self.on_close)  # Once the talk can tidy up.
 
     def on_close(self) -> None:
+        self._has_left = True
         self.settings["sockets"].discard(self)
         self.limits.closed(self.call.principal, self)
         super().on_close()
