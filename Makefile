@@ -32,6 +32,7 @@ install: $(INSTALLED)
 
 # Installing builds the front end and the C libraries, so a change to those installs again.
 $(INSTALLED): $(INPUTS) | node-check
+	@echo "Installing into .venv. The first time takes a few minutes, and prints little." >&2
 	[ -x $(BIN)/pip ] || $(PYTHON) -m venv .venv
 	$(PIP_INSTALL) $(BUILD_TOOLS)
 	$(PIP_INSTALL) --no-build-isolation --editable '.[dev]'

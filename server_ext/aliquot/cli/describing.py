@@ -47,7 +47,7 @@ def wait_details(session: SessionView) -> list[Row]:
             ("estimated start", clock(wait.estimated_start) or "not known from time limits"),
             (
                 "would start now",
-                wait.largest_now.summary if wait.largest_now else "nothing like it",
+                wait.largest_now.summary if wait.largest_now else "no smaller request either",
             ),
         ]
     return [row for row in rows if row[1]]
