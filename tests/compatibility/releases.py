@@ -4,7 +4,8 @@
 """
 
 import json
-import shutil
+import subprocess
+import sys
 import tarfile
 import tempfile
 from contextlib import closing
@@ -84,7 +85,8 @@ def make():
 
 
 def unpack(archive, folder):
-    shutil.unpack_archive(archive, folder, filter="data")
+    folder.mkdir()
+    subprocess.run([sys.executable, "-m", "tarfile", "--extract", archive, folder], check=True)
     return folder
 
 

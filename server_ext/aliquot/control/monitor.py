@@ -47,10 +47,10 @@ class Monitor:
         self._observers: list[Callable[[str, Sample], None]] = []
         self._turns = Turns()
         self._listeners = self._watchers = 0
-        self._placed: dict[str, list[MemberRef]] = {}
+        self._placed: dict[str, set[MemberRef]] = {}
         """By session."""
         self._on_nodes: dict[str, dict[MemberRef, str]] = {}
-        """Each node's members, with their engines."""
+        """Each node's members in the order of their placing, with their engines."""
         sessions.observe(self._follow)
         inventory.observe(self._notice_node)
 
@@ -172,13 +172,15 @@ class Monitor:
         return sorted(nodes)
 
     def _follow(self, record: SessionRecord) -> None:
-        for ref in self._placed.pop(record.id, ()):
+        held = record.members if record.state.holds_grant else ()
+        engines = {ref_of(record, member): member.engine for member in held}
+        for ref in self._placed.pop(record.id, set()) - engines.keys():
             del self._on_nodes[ref.node][ref]
             if not self._on_nodes[ref.node]:
                 del self._on_nodes[ref.node]
-        for member in record.members if record.state.holds_grant else ():
-            self._placed.setdefault(record.id, []).append(ref := ref_of(record, member))
-            self._on_nodes.setdefault(member.node, {})[ref] = member.engine
+        for ref, engine in engines.items():
+            self._placed.setdefault(record.id, set()).add(ref)
+            self._on_nodes.setdefault(ref.node, {})[ref] = engine
 
     def _with_members(self) -> list[str]:
         return [node for node in self._on_nodes if node in self._inventory.nodes]
