@@ -3,11 +3,12 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import aliquot
-from benchmarks.reporting import in_turns, new_site, seconds, verdict
+from benchmarks.reporting import in_turns, new_site, verdict
 from tests.testbeds.hosts import Lab
 from tests.testbeds.slurm import Slurm
 
@@ -24,14 +25,25 @@ def _our_start(client: aliquot.Client) -> float:
     return float(client.submit(_NOW.split(), cpu=1).wait().logs()) - asked
 
 
-def _our_burst(client: aliquot.Client) -> None:
-    jobs = [client.submit(["true"], cpu=1) for _ in range(_JOBS)]
-    assert {job.wait().state for job in jobs} == {"succeeded"}
+def _our_burst(client: aliquot.Client) -> list[aliquot.Session]:
+    return [client.submit(["true"], cpu=1) for _ in range(_JOBS)]
 
 
-def _our_array(client: aliquot.Client) -> None:
-    jobs = client.submit_array(["true"], range(_JOBS), cpu=1)
-    assert {job.wait().state for job in jobs} == {"succeeded"}
+def _our_array(client: aliquot.Client) -> list[aliquot.Session]:
+    return client.submit_array(["true"], range(_JOBS), cpu=1)
+
+
+def _our_span(
+    client: aliquot.Client, submit: Callable[[aliquot.Client], list[aliquot.Session]]
+) -> float:
+    """Until the queue is seen to be empty, just as for Slurm."""
+    began = time.perf_counter()
+    jobs = submit(client)
+    while client.sessions():
+        time.sleep(0.05)
+    taken = time.perf_counter() - began
+    assert {job.refresh().state for job in jobs} == {"succeeded"}
+    return taken
 
 
 def _span(slurm: Slurm, script: str) -> float:
@@ -59,7 +71,7 @@ def _bursts(client: aliquot.Client, slurm: Slurm) -> bool:
     verdicts = []
     for how, (work, script) in submissions.items():
         peer = partial(_span, slurm, f"{script}; {_UNTIL_DRAINED}; {_NOW}")
-        ours, theirs = in_turns([partial(seconds, partial(work, client)), peer], rounds=3, pause=1)
+        ours, theirs = in_turns([partial(_our_span, client, work), peer], rounds=3, pause=1)
         line = f"{_JOBS} jobs on 16 slots, {how}: {ours:.2f} s; Slurm {theirs:.2f}"
         line += f"; {theirs / ours:.2f} times as fast (at least 2)"
         verdicts.append(verdict(line, theirs >= 2 * ours))
