@@ -1,7 +1,9 @@
 """The real controller and the real process engine in this process, with faults injected."""
 
 import asyncio
+import json
 import time
+from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
@@ -280,3 +282,19 @@ async def test_a_clock_that_is_set_back_makes_no_negative_bill(home, forever, mo
         await until(controller, record.id, state="cancelled")
         (held,) = controller.sessions.store.grants_since(0)
         assert held.released_at == held.granted_at
+
+
+async def test_a_listener_hears_of_a_change_before_the_rest_of_the_moved_places(home, tmp_path):
+    async with running_in(home) as controller:
+        command = until_file(tmp_path / "never")
+        holder, first, *others = [await submit(controller, command, gpu=1) for _ in range(6)]
+        await until(controller, holder, state="running")
+        events = controller.events(ME, None, None, hold=False, telemetry=False)
+        async with aclosing(events):
+            await anext(events)
+            controller.sessions.apply(first, StopRequested(Reason.STOPPED, "Stopped."))
+            while (moved := json.loads(await anext(events)))["change"]:
+                pass
+            assert (moved["session"]["id"], moved["session"]["position"]) == (others[0], 1)
+            late = await submit(controller, command, gpu=1)
+            assert json.loads(await anext(events))["session"]["id"] == late

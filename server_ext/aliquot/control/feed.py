@@ -122,12 +122,20 @@ class Listener:
         return f'{{"type":"{kind}","id":{self._cursor}{rest}}}'
 
     def _news(self) -> Iterator[str | None]:
-        """None stands for work that had nothing to tell."""
+        """None stands for work that had nothing to tell. A change never waits for the rest."""
+        yield from self._changes()
+        for message in self._present():
+            yield message
+            yield from self._changes()
+
+    def _changes(self) -> Iterator[str | None]:
         while entries := self._sessions.history_after(self._cursor):
             for entry in entries:
                 self._cursor = entry.id
                 is_wanted = self._only in (None, entry.session_id)
                 yield self._session_event(entry.session_id, entry) if is_wanted else None
+
+    def _present(self) -> Iterator[str | None]:
         yield from self._places()
         if self._only:
             return

@@ -1,11 +1,13 @@
 """WebSockets, for the API's handlers and for Jupyter's forwarding ones."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable
 from typing import Any
 
-from tornado import websocket
+from tornado import iostream, websocket
+from websockets.frames import Frame, Opcode
 
 from aliquot.model.errors import AliquotError
 from aliquot.model.requests import MAX_REQUEST_BYTES
@@ -15,6 +17,14 @@ log = logging.getLogger("aliquot")
 
 _INBOX_SIZE = 16
 _PROBE_INTERVAL = 1
+_MOST_GATHERED = 1 << 16
+
+
+def _frame(message: bytes | str | dict[str, Any]) -> bytes:
+    if isinstance(message, bytes):
+        return Frame(Opcode.BINARY, message).serialize(mask=False)
+    text = message if isinstance(message, str) else json.dumps(message)
+    return Frame(Opcode.TEXT, text.encode()).serialize(mask=False)
 
 
 class Conversation(JsonErrors, websocket.WebSocketHandler):
@@ -29,6 +39,8 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
     def converse(self, talk: Awaitable[None]) -> None:
         self.set_nodelay(True)
         self._inbox: asyncio.Queue[bytes | str] = asyncio.Queue(_INBOX_SIZE)
+        self._gathered: list[bytes] = []
+        self._gathered_size = 0
         self._task = asyncio.ensure_future(talk)
         self._task.add_done_callback(self._hang_up)
 
@@ -36,7 +48,28 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
         return await self._inbox.get()
 
     async def send(self, message: bytes | str | dict[str, Any]) -> None:
-        await self.write_message(message, binary=isinstance(message, bytes))
+        """Short texts in a row leave in one write, which costs more than making an event does."""
+        if (stream := self._open_stream) is None:
+            raise websocket.WebSocketClosedError
+        self._gathered.append(_frame(message))
+        self._gathered_size += len(self._gathered[-1])
+        if isinstance(message, bytes) or self._gathered_size >= _MOST_GATHERED:
+            self._write_gathered()
+            await asyncio.sleep(0)  # A source that never waits must not hold the loop.
+        elif len(self._gathered) == 1:
+            asyncio.get_running_loop().call_soon(self._write_gathered)
+        if stream.writing():
+            await stream.write(b"")  # Returns when all before it has gone.
+
+    @property
+    def _open_stream(self) -> iostream.IOStream | None:
+        line = self.ws_connection
+        return None if line is None or line.is_closing() else line.stream
+
+    def _write_gathered(self) -> None:
+        frames, self._gathered, self._gathered_size = self._gathered, [], 0
+        if frames and (stream := self._open_stream):
+            stream.write(b"".join(frames))
 
     async def on_message(self, message: bytes | str) -> None:
         while self._task and not self._task.done():
@@ -69,4 +102,5 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, OSError | websocket.WebSocketClosedError | AliquotError):
             log.error("%s failed.", self.request.path, exc_info=error)
+        self._write_gathered()
         self.close(1011 if error else 1000)
