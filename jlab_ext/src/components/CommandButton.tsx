@@ -19,7 +19,6 @@ export function CommandButton({ commands, command, args, name }: Props): JSX.Ele
     <Button
       minimal
       small
-      className="aq-IconButton"
       title={caption}
       aria-label={name ? `${caption}: ${name}` : caption}
       data-command={command}
