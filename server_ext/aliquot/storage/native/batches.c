@@ -46,7 +46,7 @@ int read_names(int folder, char *names, uint8_t *types, char *scratch, int room,
             continue;
         }
         if (size <= 0) {
-            return size ? -errno : 0;
+            return size && errno != ENOENT ? -errno : 0; // A removed folder is empty.
         }
         for (long at = 0; at < size;) {
             struct record *record = (struct record *)(scratch + at);
