@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from aliquot.control import runner
+from aliquot.control import feed, runner, scheduler
 from aliquot.control.access import Principal
 from aliquot.control.lifecycle import Released, StopRequested
 from aliquot.db.store import Store
@@ -298,3 +298,25 @@ async def test_a_listener_hears_of_a_change_before_the_rest_of_the_moved_places(
             assert (moved["session"]["id"], moved["session"]["position"]) == (others[0], 1)
             late = await submit(controller, command, gpu=1)
             assert json.loads(await anext(events))["session"]["id"] == late
+
+
+async def test_a_newcomer_that_is_pushed_out_of_the_front_is_not_left_in_it(
+    home, tmp_path, monkeypatch
+):
+    for module in (scheduler, feed):
+        monkeypatch.setattr(module, "FRONT", 2)
+    async with running_in(home) as controller:
+        command = until_file(tmp_path / "never")
+        await until(controller, await submit(controller, command, gpu=1), state="running")
+        events = controller.events(ME, None, None, hold=False, telemetry=False)
+        async with aclosing(events), asyncio.timeout(30):
+            await anext(events)
+            late = await submit(controller, command, gpu=1)
+            while (event := json.loads(await anext(events)))["id"] < controller.sessions.last_id:
+                pass
+            assert event["session"]["position"] == 1
+            for _ in range(2):
+                await submit(controller, command, gpu=1, priority=1)
+            while (told := json.loads(await anext(events))["session"])["id"] != late:
+                pass
+            assert told["position"] == 3

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import socket as sockets
 from contextlib import asynccontextmanager
 
 import pytest
@@ -18,8 +19,8 @@ async def client_of(talk):
             self.converse(talk(self))
 
     server = httpserver.HTTPServer(web.Application([("/", Handler)]))
-    server.add_sockets(sockets := netutil.bind_sockets(0, "127.0.0.1"))
-    url = f"ws://127.0.0.1:{sockets[0].getsockname()[1]}/"
+    server.add_sockets(listening := netutil.bind_sockets(0, "127.0.0.1"))
+    url = f"ws://127.0.0.1:{listening[0].getsockname()[1]}/"
     try:
         async with connect(url, proxy=None, close_timeout=0) as client:
             yield client
@@ -67,3 +68,25 @@ async def test_short_texts_do_not_pile_up_for_a_client_that_does_not_read():
             assert sent < 100_000  # The kernel's buffers hold a few thousand.
             if sent == before > 0:
                 break
+
+
+async def test_the_close_waits_for_a_slow_reader_to_take_the_last_text():
+    talked = asyncio.get_running_loop().create_future()
+
+    async def talk(socket):
+        await socket.receive()
+        line = socket.ws_connection
+        line.stream.socket.setsockopt(sockets.SOL_SOCKET, sockets.SO_SNDBUF, 1)
+        await socket.send("x" * 60_000)
+        talked.set_result(line)
+
+    async with client_of(talk) as client:
+        client.transport.pause_reading()
+        await client.send("go")
+        line = await talked
+        for _ in range(10):
+            await asyncio.sleep(0)
+        assert (line.stream.writing(), line.is_closing()) == (True, False)
+        client.transport.resume_reading()
+        assert [len(each) async for each in client] == [60_000]
+        assert client.close_code == 1000

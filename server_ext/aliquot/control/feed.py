@@ -17,7 +17,7 @@ from aliquot.control.access import Principal
 from aliquot.control.bulletin import Bulletin
 from aliquot.control.inventory import Inventory
 from aliquot.control.queues import Standing
-from aliquot.control.scheduler import Scheduler
+from aliquot.control.scheduler import FRONT, Scheduler
 from aliquot.control.sessions import Sessions
 from aliquot.control.turns import Turns
 from aliquot.control.vfolders.catalogue import Catalogue
@@ -59,7 +59,8 @@ class Listener:
         self._told_vfolders, self._told_serving = feed.catalogue.changes, feed.web.changes
         self._told_waits: dict[str, Standing] = {}
         self._told_nodes: dict[str, str] = {}
-        self._front = [] if only else list(feed.scheduler.front())
+        self._front = dict.fromkeys(() if only else feed.scheduler.front())
+        """Those that the client may take to be in the front."""
         self._rests_until, self._owes_places = 0.0, False
 
     async def messages(self, after: int | None) -> AsyncGenerator[str, None]:
@@ -155,7 +156,8 @@ class Listener:
         # Whoever was pushed out of the front must not be left with a place in it.
         wanted = [each for each in dict.fromkeys([*front, *self._front]) if each in live]
         is_resting = time.monotonic() < self._rests_until
-        self._front, self._owes_places = wanted if is_resting else front, is_resting
+        self._front = dict.fromkeys(wanted if is_resting else front)
+        self._owes_places = is_resting
         if is_resting:
             wanted = [each for each in wanted if live[each].owner == self._principal.name]
         for session_id in wanted:
@@ -177,6 +179,8 @@ class Listener:
     def _session(self, record: SessionRecord) -> str:
         if wait := self._feed.scheduler.standing(record.id):
             self._told_waits[record.id] = wait
+            if wait.position and wait.position <= FRONT:
+                self._front[record.id] = None
         else:
             self._told_waits.pop(record.id, None)
         return self._feed.bulletin.session_json(self._principal, record)

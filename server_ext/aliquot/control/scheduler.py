@@ -25,7 +25,7 @@ from aliquot.scheduling.wording import Why, title
 
 log = logging.getLogger("aliquot")
 
-_FRONT = 100
+FRONT = 100
 """Every start moves everyone up. Only so many are told without asking, or have it recorded."""
 _REST, _LONGEST_REST = 4, 1
 """After a pass, changes gather for so many times as long as it took, and for so many seconds."""
@@ -74,8 +74,8 @@ class Scheduler:
 
     def front(self) -> Iterator[str]:
         for queue in self._queues:
-            yield from islice(queue.places, _FRONT)
-        yield from islice(self._held, _FRONT)
+            yield from islice(queue.places, FRONT)
+        yield from islice(self._held, FRONT)
 
     def run(self) -> None:
         times: list[float | None] = []
@@ -213,7 +213,7 @@ class Scheduler:
                 yield session_id, lifecycle.Waiting(why.reason, why.message)
         for queue in self._queues:
             newcomers = filter(queue.places.__contains__, self._backlog.unexplained)
-            for session_id in dict.fromkeys([*islice(queue.places, _FRONT), *newcomers]):
+            for session_id in dict.fromkeys([*islice(queue.places, FRONT), *newcomers]):
                 if live[session_id].reason != queue.reason(session_id):
                     why = queue.why(session_id)
                     yield session_id, lifecycle.Waiting(why.reason, why.message)

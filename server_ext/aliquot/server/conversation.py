@@ -91,6 +91,8 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
 
     def abort(self) -> None:
         """Drop the connection without the closing handshake, which tells clients to come back."""
+        if self._task:
+            self._write_gathered()
         stream = getattr(self.ws_connection, "stream", None)
         if stream:
             stream.close()
@@ -103,4 +105,9 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
         if error and not isinstance(error, OSError | websocket.WebSocketClosedError | AliquotError):
             log.error("%s failed.", self.request.path, exc_info=error)
         self._write_gathered()
-        self.close(1011 if error else 1000)
+        code, stream = 1011 if error else 1000, self._open_stream
+        if stream and stream.writing() and not task.cancelled():
+            # Five seconds after closing, Tornado drops what a slow reader has not taken.
+            stream.write(b"").add_done_callback(lambda _: self.close(code))
+        else:
+            self.close(code)
