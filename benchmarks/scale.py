@@ -157,6 +157,10 @@ def _read(server: Server, keys: list[str], waiting: list[str]) -> dict[str, list
     return reads
 
 
+def _get(server: Server, path: str) -> None:
+    server.http.get(path).raise_for_status()
+
+
 def _crowd(nodes: int) -> _Crowd:
     """With ten waiting sessions for each node, and a listener for every ten nodes."""
     with new_site() as site:
@@ -184,7 +188,7 @@ def _crowd(nodes: int) -> _Crowd:
             assert (others[0].is_alive(), others[1].exitcode) == (True, 0)
             lag, memory = lags.get(timeout=60), controller.memory_info().rss
             paths = "aliquot/api/v1/sessions?everyone=true", "aliquot/api/v1/nodes"
-            listings = [partial(seconds, partial(server.http.get, path)) for path in paths]
+            listings = [partial(seconds, partial(_get, server, path)) for path in paths]
             return _Crowd(reads, busy, memory, lag, *in_turns(listings, rounds=3))
         finally:
             for each in others:
@@ -202,12 +206,21 @@ def crowd() -> bool:
             f"{each.memory >> 20} MiB; events at most {each.lag:.2f} s late; listing every "
             f"session {each.whole_queue:.2f} s, and every node {each.all_nodes:.2f}"
         )
-    growth = large.busy / small.busy
-    return verdict(
-        f"10,000 waiting, 1,000 nodes, 100 listeners: reads {large.p99 * 1000:.0f} ms at the 99th "
-        f"percentile (under 100); {growth:.1f} times the CPU for ten times the load (at most 10)",
-        large.p99 < 0.1 and growth <= 10 and large.busy < _SATURATED,
-    )
+    costs = {"CPU": "busy", "memory": "memory", "events' delay": "lag"}
+    growth = {name: getattr(large, cost) / getattr(small, cost) for name, cost in costs.items()}
+    listing = max(large.whole_queue, large.all_nodes)
+    verdicts = [
+        verdict(
+            f"Reads in the crowd: {large.p99 * 1000:.0f} ms at the 99th percentile (under 100)",
+            large.p99 < 0.1 and large.busy < _SATURATED,
+        ),
+        verdict(f"Listing everything: {listing * 1000:.0f} ms (under 100)", listing < 0.1),
+        *(
+            verdict(f"Ten times the load: {times:.1f} times the {name} (at most 10)", times <= 10)
+            for name, times in growth.items()
+        ),
+    ]
+    return all(verdicts)
 
 
 def main() -> int:
