@@ -35,11 +35,11 @@ def fetched(client, volume):
 
 
 def lazy_servers(session):
-    """The processes that have a FUSE device open for a process member."""
+    """The processes in a process member's mount namespace that have a FUSE device open."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
-            if session.id.encode() in (folder / "cmdline").read_bytes() and any(
+            if session.id.encode() in (folder / "mountinfo").read_bytes() and any(
                 str(each.readlink()) == "/dev/fuse" for each in (folder / "fd").iterdir()
             ):
                 found.append(int(folder.name))
