@@ -1,6 +1,6 @@
 """What every store can say of a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 DRAFT_PREFIX = ".aliquot-draft-"
@@ -26,3 +26,5 @@ class Entry:
     """It changes whenever a file or a link does, and may change when they do not."""
     mode: int | None = None
     link: str | None = None
+    is_tagged: bool = field(default=False, compare=False)
+    """The version is known to be the store's own, so it shows a change that the time does not."""

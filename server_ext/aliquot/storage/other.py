@@ -39,8 +39,9 @@ def _entry(path: str, info: Mapping[str, Any]) -> Entry:
     when = next(filter(None, map(info.get, _TIMES)), None)
     seconds = when.timestamp() if isinstance(when, datetime) else when
     modified = int(seconds * 1e9) if isinstance(seconds, int | float) else 0
-    version = tokenize(info["size"], next(filter(None, map(info.get, _TAGS)), modified))
-    return Entry(path, Kind.FILE, info["size"], modified, version)
+    tag = next(filter(None, map(info.get, _TAGS)), None)
+    version = tokenize(info["size"], tag or modified)
+    return Entry(path, Kind.FILE, info["size"], modified, version, is_tagged=bool(tag))
 
 
 class FsspecTree(FlatTree):

@@ -238,4 +238,5 @@ class S3Tree(FlatTree):
                 yield Entry(path, Kind.FOLDER)
             else:
                 modified = int(item["LastModified"].timestamp() * 1000) * 10**6
-                yield Entry(path, Kind.FILE, item["Size"], modified, item["ETag"].strip('"'))
+                tag = item["ETag"].strip('"')
+                yield Entry(path, Kind.FILE, item["Size"], modified, tag, is_tagged=True)

@@ -100,11 +100,15 @@ def _list(vfolder: str, path: str, count: Callable[[], None], tree: Tree) -> Lis
     return Listing(Version(name, vfolder, path, *counts), items, packed)
 
 
+def _may_change_unseen(entry: Entry, now: int) -> bool:
+    """So it is with no tag and no time, or only a time in whole seconds that is not yet past."""
+    is_coarse = entry.modified % _SECOND == 0 and abs(now - entry.modified) < _UNSETTLED
+    return entry.link is None and not entry.is_tagged and (is_coarse or not entry.modified)
+
+
 def _item(entry: Entry, now: int) -> Item:
     if entry.kind is Kind.FOLDER:
         return Item(entry.path, manifest.FOLDER)
-    # With no time, or one in whole seconds that is not yet past, a change might not show.
-    is_coarse = entry.modified % _SECOND == 0 and abs(now - entry.modified) < _UNSETTLED
-    salt = secrets.token_hex(4) if entry.link is None and (is_coarse or not entry.modified) else ""
+    salt = secrets.token_hex(4) if _may_change_unseen(entry, now) else ""
     facts = entry.size, entry.modified, entry.version, entry.mode, entry.link
     return Item(entry.path, entry.kind.value, *facts, salt)
