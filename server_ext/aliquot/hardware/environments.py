@@ -62,15 +62,23 @@ def conda_environments(variables: Mapping[str, str] = os.environ) -> list[Enviro
 def find_environment(
     reference: str, workdir: Path, variables: Mapping[str, str] = os.environ
 ) -> Environment:
-    """Look up a conda environment's name, or else a folder relative to `workdir`."""
-    known = conda_environments(variables)
-    for environment in known:
-        if environment.name == reference:
-            return environment
+    """A folder relative to `workdir`, or else a conda environment's name.
+
+    In that order, because many projects call theirs `env`, and conda registers each of those.
+    """
     prefix = Path(os.path.normpath(workdir / os.path.expanduser(reference)))
     environment = Environment(prefix.name, prefix)
     if environment.is_conda or os.path.isfile(prefix / "pyvenv.cfg"):
         return environment
+    known = conda_environments(variables)
+    named = [each for each in known if each.name == reference]
+    if len(named) == 1:
+        return named[0]
+    if named:
+        folders = " and ".join(str(each.prefix) for each in named)
+        raise InvalidInput(
+            f"environment: {quoted(reference)} is the name of {folders}. Give the folder instead."
+        )
     hint = suggestion(reference, {each.name for each in known}) if known else ""
     raise InvalidInput(
         f"environment: {quoted(reference)} is neither a conda environment's name nor the folder "
