@@ -12,7 +12,8 @@ import psutil
 import aliquot
 from aliquot.model.quantities import MiB
 from benchmarks.reporting import in_turns, new_site, seconds, verdict
-from tests.support.site import PLAIN_HTTP, Server, Site, free_port
+from tests.support.ports import free_port
+from tests.support.site import PLAIN_HTTP, Server, Site
 from tests.support.waiting import eventually
 
 _WITHOUT = '--ServerApp.jpserver_extensions={"aliquot.server": False}'

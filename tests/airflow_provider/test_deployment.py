@@ -17,7 +17,8 @@ import psutil
 import pytest
 
 from tests.support.airflow import EXECUTOR, Airflow
-from tests.support.site import free_port, until_file
+from tests.support.ports import free_port
+from tests.support.site import until_file
 from tests.support.waiting import eventually, in_state
 from tests.testbeds.docker import IMAGE, OUR_PYTHON
 

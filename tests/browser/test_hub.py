@@ -16,7 +16,8 @@ from playwright.sync_api import expect
 import aliquot
 from tests.support.accounts import FIRST_UID, with_people
 from tests.support.browser import Lab
-from tests.support.site import BIN, ONE_GPU, Site, free_port
+from tests.support.ports import free_port
+from tests.support.site import BIN, ONE_GPU, Site
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full

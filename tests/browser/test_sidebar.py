@@ -3,7 +3,8 @@ import signal
 
 from playwright.sync_api import expect
 
-from tests.support.site import free_port, until_file
+from tests.support.ports import free_port
+from tests.support.site import until_file
 from tests.support.waiting import eventually, in_state
 
 

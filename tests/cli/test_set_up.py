@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.support.site import free_port
+from tests.support.ports import free_port
 
 
 def test_probe_and_doctor_start_no_controller(site):

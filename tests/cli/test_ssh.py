@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from tests.driver import Driver, uuid_of
-from tests.support.site import Site, free_port, until_file
+from tests.support.ports import free_port
+from tests.support.site import Site, until_file
 from tests.support.ssh import OpenSsh, Reachable
 from tests.support.waiting import PATIENCE, eventually, in_state, is_gone
 

@@ -6,7 +6,8 @@ import pytest
 import trustme
 
 from aliquot.cli.reports import _cell
-from tests.support.site import Site, free_port
+from tests.support.ports import free_port
+from tests.support.site import Site
 from tests.support.waiting import eventually
 
 

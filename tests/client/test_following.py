@@ -8,7 +8,8 @@ import pytest
 
 import aliquot
 from aliquot.client.following import LineSplitter
-from tests.support.site import free_port, until_file
+from tests.support.ports import free_port
+from tests.support.site import until_file
 
 
 def test_following_gives_the_wait_and_every_attempts_lines(client, tmp_path):

@@ -11,7 +11,8 @@ import pytest
 
 import aliquot
 from tests.support.mlflow import Tracking
-from tests.support.site import free_port, until_file
+from tests.support.ports import free_port
+from tests.support.site import until_file
 from tests.support.waiting import eventually, in_state
 
 PRICES = '[pools.default]\nprices = { gpu = 3600, currency = "EUR" }'

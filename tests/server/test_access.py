@@ -12,7 +12,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import aliquot
 from tests.engines.conformance import ECHO_SERVER
 from tests.support import route_table
-from tests.support.site import PLAIN_HTTP, Site, free_port
+from tests.support.ports import free_port
+from tests.support.site import PLAIN_HTTP, Site
 from tests.support.waiting import eventually
 
 PRIVATE = "hush"

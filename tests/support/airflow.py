@@ -11,7 +11,8 @@ import httpx
 import psutil
 import sqlalchemy
 
-from tests.support.site import PLAIN_HTTP, free_port
+from tests.support.ports import free_port
+from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually
 
 EXECUTOR = "aliquot_airflow.executors.AliquotExecutor"

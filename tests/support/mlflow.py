@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import httpx
 
-from tests.support.site import PLAIN_HTTP, free_port
+from tests.support.ports import free_port
+from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually
 
 ADMIN = "admin", "a password for tests"

@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import ssl
 import subprocess
 import sys
@@ -25,6 +24,7 @@ from aliquot.client.vfolders.filesystem import VfolderFileSystem
 from aliquot.engines.process.member_folder import MemberFolder
 from tests.driver import CONTEXT_BYTES
 from tests.support.kernels import Kernel
+from tests.support.ports import free_port
 from tests.support.waiting import eventually, is_gone
 from tests.testbeds.docker import OUR_PYTHON
 
@@ -36,12 +36,6 @@ ONE_GPU = {
     "numa_nodes": [{"id": 0, "cpus": [0, 1, 2, 3], "memory": 16 * 2**30}],
     "gpus": [{"uuid": "", "index": 0, "model": "Test A100", "memory": 40 * 2**30, "numa_node": 0}],
 }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def until_file(path, then="exit 0"):

@@ -9,7 +9,7 @@ import struct
 import subprocess
 import termios
 
-from tests.support.site import free_port
+from tests.support.ports import free_port
 from tests.support.waiting import PATIENCE
 from tests.testbeds.hosts import PATH
 

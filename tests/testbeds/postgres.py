@@ -3,10 +3,10 @@
 import itertools
 import secrets
 import shutil
-import socket
 import tempfile
 from pathlib import Path
 
+from tests.support.ports import free_port
 from tests.testbeds.hosts import run
 
 
@@ -20,8 +20,7 @@ class Postgres:
         (self.folder / "password").write_text(self.password)
         for path in (self.folder, self.folder / "password"):
             shutil.chown(path, "postgres")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         login = "--auth-host=scram-sha-256", "--auth-local=trust", "--pwfile=password"
         self._run("initdb", "--no-sync", "--encoding=UTF8", "-D", "data", *login)
         self.start()

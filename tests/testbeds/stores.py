@@ -14,6 +14,7 @@ import httpx
 import psutil
 import s3fs
 
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.testbeds.hosts import run
 
@@ -28,8 +29,7 @@ class _Server:
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="aliquot-store", dir=self._parent))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._set_up()
         return self
 

@@ -13,7 +13,7 @@ import pytest
 
 from aliquot.client.vfolders.filesystem import VfolderFileSystem
 from aliquot.model.vfolder_requests import MAX_PIECE
-from tests.support.site import free_port
+from tests.support.ports import free_port
 from tests.support.vfolders import ODD_NAMES, contents, new_vfolder, succeeded
 
 SERVED = [pytest.param(name, marks=pytest.mark.full) for name in ("s3", "sftp")]

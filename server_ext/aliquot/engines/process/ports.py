@@ -3,6 +3,8 @@
 import random
 import socket
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import chain, cycle, islice
 
 from aliquot.engines.protocol import EngineError
 
@@ -11,6 +13,7 @@ LOOPBACK = "127.0.0.1"
 # Below Linux's ephemeral range: between our choosing a port and the member binding it, or while
 # a kernel restarts, no outgoing connection can be given that port.
 _RANGE = range(20_000, 29_000)
+_BLOCK = 300
 
 
 def _is_unused(port: int) -> bool:
@@ -22,11 +25,34 @@ def _is_unused(port: int) -> bool:
     return True
 
 
-def choose_ports(names: Sequence[str], promised: Collection[int]) -> dict[str, int]:
-    first = random.randrange(len(_RANGE))
-    ports = (_RANGE[(first + step) % len(_RANGE)] for step in range(len(_RANGE)))
-    unused = (port for port in ports if port not in promised and _is_unused(port))
-    chosen = dict(zip(names, unused, strict=False))
-    if len(chosen) < len(names):
-        raise EngineError(f"No TCP port is free between {_RANGE.start} and {_RANGE.stop}.")
-    return chosen
+class Ports:
+    """Another account's controller would find a port unused, too, until its member binds it.
+
+    So each claims a block of the range, by holding a socket's abstract name, and looks beyond
+    that block only when it is full.
+    """
+
+    def __init__(self, numbers: range = _RANGE, block_size: int = _BLOCK) -> None:
+        self._numbers, self._claim = numbers, socket.socket(socket.AF_UNIX)
+        blocks = [numbers[i : i + block_size] for i in range(0, len(numbers), block_size)]
+        random.shuffle(blocks)
+        for block in blocks:  # If all are claimed, we share the last.
+            with suppress(OSError):
+                self._claim.bind(f"\0aliquot-ports-{block.start}")
+                break
+        self._ours, self._size = cycle(block), len(block)
+
+    def choose(self, names: Sequence[str], promised: Collection[int]) -> dict[str, int]:
+        numbers, first = self._numbers, random.randrange(len(self._numbers))
+        chosen: list[int] = []
+        for port in chain(islice(self._ours, self._size), numbers[first:], numbers[:first]):
+            if len(chosen) == len(names):
+                break
+            if port not in promised and port not in chosen and _is_unused(port):
+                chosen.append(port)
+        if len(chosen) < len(names):
+            raise EngineError(f"No TCP port is free between {numbers.start} and {numbers[-1]}.")
+        return dict(zip(names, chosen, strict=True))
+
+    def close(self) -> None:
+        self._claim.close()

@@ -31,7 +31,7 @@ from aliquot.engines.process.devices import NOTHING, Devices, Running
 from aliquot.engines.process.execution import ProcessExec
 from aliquot.engines.process.member_folder import MemberFolder, member_status
 from aliquot.engines.process.outward import Address, OutwardPort
-from aliquot.engines.process.ports import choose_ports
+from aliquot.engines.process.ports import Ports
 from aliquot.engines.protocol import (
     Cause,
     EngineContext,
@@ -109,6 +109,7 @@ class Supervised(ABC):
         self._devices: Devices | None = None
         self._outward: dict[str, dict[str, OutwardPort]] = {}
         self._spawning: dict[str, asyncio.Lock] = {}
+        self._unused = Ports()
         self._ports: dict[str, dict[str, int]] = {
             file.parent.name: _read_ports(file) for file in self._members.glob(f"*/{_PORTS_FILE}")
         }
@@ -146,7 +147,7 @@ class Supervised(ABC):
         """The first time, this makes the member's folder."""
         if not self._ports.get(ref.id):
             promised = {port for each in self._ports.values() for port in each.values()}
-            chosen, folder = choose_ports(names, promised), self._folder(ref)
+            chosen, folder = self._unused.choose(names, promised), self._folder(ref)
             with explained("make the member's folder"):
                 for each in (folder.path, folder.files, folder.result.parent):
                     each.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -201,6 +202,7 @@ class Supervised(ABC):
         return None if self._topologies[node].simulated else self._devices
 
     async def close(self) -> None:
+        self._unused.close()
         for member_id in list(self._outward):
             self._stop_listening(member_id)
         if self._devices:
