@@ -263,6 +263,7 @@ def pools():
     threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
     ok(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(2**64 - 1)))
     stream_ordered(8 * GiB)()
+    assert cu.cuMemPoolDestroy(pool)[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE
     assert free_bytes() == ROOM - 8 * GiB
     stream_ordered(9 * GiB)()  # It fits only by using the cached memory again.
     plain(9 * GiB)()  # And this only if the cache is given back.

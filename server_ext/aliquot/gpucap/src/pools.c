@@ -8,6 +8,7 @@
 
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed. Its allocations may outlive it. */
+    bool is_being_destroyed;
     struct device *device;
     uint64_t used, threshold;
     uint64_t charged, leaving;
@@ -30,7 +31,7 @@ IN_FORKED_CHILD(forget_pools)
 
 static struct pool *find(CUmemoryPool handle) {
     struct pool *pool = pools;
-    while (pool && (pool->handle != handle || (!handle && pool->used)))
+    while (pool && (pool->handle != handle || pool->is_being_destroyed || (!handle && pool->used)))
         pool = pool->next;
     return pool;
 }
@@ -54,6 +55,8 @@ static bool charge_for(struct pool *pool, uint64_t kept) {
 
 static bool charge_for_reserved(struct pool *pool) {
     uint64_t reserved = 0;
+    if (pool->is_being_destroyed)
+        return true;
     if (pool->handle)
         CALL_ASIDE(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                    &reserved);
@@ -128,7 +131,7 @@ static struct pool *pool_of_stream(CUstream stream) {
 void pools_trim(struct device *device) {
     pthread_mutex_lock(&lock);
     for (struct pool *pool = pools; pool; pool = pool->next)
-        if (pool->device == device && pool->handle) {
+        if (pool->device == device && pool->handle && !pool->is_being_destroyed) {
             CALL_ASIDE(cuMemPoolTrimTo, pool->handle, 0);
             charge_for_reserved(pool);
         }
@@ -260,20 +263,25 @@ CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t kept) {
     return result;
 }
 
-/* Forgotten before the call, after which the driver may give the handle to a new pool. */
+/* Forgotten before the call, after which the driver may give the handle to a new pool. It stays
+   charged until we know the result, since a default pool cannot be destroyed. */
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     pthread_mutex_lock(&lock);
     struct pool *pool = handle ? find(handle) : NULL;
-    struct device *device = pool ? pool->device : NULL;
-    if (pool) {
+    if (pool)
+        pool->is_being_destroyed = true;
+    pthread_mutex_unlock(&lock);
+
+    CUresult result = CALL(cuMemPoolDestroy, handle);
+    if (!pool)
+        return result;
+    pthread_mutex_lock(&lock);
+    pool->is_being_destroyed = false;
+    if (result == CUDA_SUCCESS) {
         pool->handle = NULL;
         pool->threshold = 0;
         charge_for(pool, 0);
     }
     pthread_mutex_unlock(&lock);
-
-    CUresult result = CALL(cuMemPoolDestroy, handle);
-    if (result != CUDA_SUCCESS) /* A default pool, which cannot be destroyed. */
-        pool_on(device, handle);
     return result;
 }
