@@ -20,7 +20,7 @@ C_FILES := $(shell find server_ext tests benchmarks -name '*.[ch]')
 OUTER_PATH := $(PATH)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run install node-check test test-all test-full testbeds test-gpu faults bench check format wheel types surface constraints screenshots clean
+.PHONY: run install node-check test test-all test-full testbeds test-gpu faults bench check check-python check-front-end format wheel types surface constraints screenshots clean
 
 ## Open JupyterLab: on this machine's GPUs, or on the demo's if it has none.
 run: $(INSTALLED)
@@ -102,11 +102,16 @@ bench: $(INSTALLED) build/ipyparallel build/minio build/test-image.tar build/rcl
 	[ -z "$$missed" ] || { echo "Missed or failed:$$missed" >&2; exit 1; }
 
 check: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync check-python check-front-end
+
+check-python:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-front-end:
 	npm --prefix jlab_ext run --silent check
 	@$(BIN)/python -m aliquot.server.api | npm --prefix jlab_ext run --silent types | \
 		cmp -s - jlab_ext/src/api/schema.ts || { echo "The API has changed: run 'make types'." >&2; exit 1; }
