@@ -1,8 +1,9 @@
 """The Kubernetes engine, for all attached clusters."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -14,12 +15,14 @@ from aliquot.engines.kubernetes.cluster import Cluster
 from aliquot.engines.kubernetes.contact import PodContact
 from aliquot.engines.kubernetes.nodes import KubernetesNodes
 from aliquot.engines.protocol import (
+    Disconnected,
     EngineContext,
     EngineError,
     MemberRef,
     MemberSpec,
     MemberStatus,
     NodeStats,
+    Prepared,
     Taken,
 )
 from aliquot.model.config import NodeConfig, PoolConfig
@@ -35,6 +38,8 @@ _KUBELETS_LAG = 2
 """It counts a pod for a moment after the API server has let go of it."""
 _LEFT_OVER_AFTER = timedelta(hours=1)
 """An attempt's policy comes before its pods, which may wait for a holder's image."""
+_REQUESTS_LIFE = 90
+"""By then an API server has carried out a request, or given it up."""
 
 
 class KubernetesEngine(ContainerEngine[PodContact]):
@@ -46,6 +51,11 @@ class KubernetesEngine(ContainerEngine[PodContact]):
         self._installation = context.installation
         self._grants: dict[MemberRef, Grant] = {}
         self._rejections: Counter[str] = Counter()
+        self._interrupted: set[MemberRef] = set()
+        """A request of their start went unanswered, so their pod or its holder may yet appear."""
+        self._in_doubt: dict[MemberRef, float] = {}
+        """Those of them that were torn down, and until when that is to be repeated."""
+        self._repeating = asyncio.Lock()
 
     async def add_node(self, name: str, config: NodeConfig, pool: PoolConfig) -> Topology:
         raise InvalidInput("A cluster's nodes are those that its `selector` finds.")
@@ -61,12 +71,32 @@ class KubernetesEngine(ContainerEngine[PodContact]):
         found = await super().stats(node, members) if is_worth_asking else NodeStats()
         return replace(found, conditions=self._nodes.conditions(node))
 
+    async def prepare(
+        self, members: Sequence[MemberRef], ports: Sequence[str]
+    ) -> Mapping[MemberRef, Prepared]:
+        ids = {ref.id for ref in members}  # A displaced gang comes again under them, on any node.
+        if returning := [ref for ref in self._in_doubt if ref.id in ids]:
+            async with self._repeating:
+                for ref in returning:
+                    self._in_doubt.pop(ref, None)
+        return await super().prepare(members, ports)
+
+    async def teardown(self, members: Sequence[MemberRef]) -> None:
+        await super().teardown(members)
+        for ref in self._interrupted.intersection(members):
+            self._interrupted.remove(ref)
+            if ref not in self._records.abandoned:  # That is removed when its node returns.
+                self._in_doubt[ref] = time.monotonic() + _REQUESTS_LIFE
+
     async def _make_ready(
         self, spec: MemberSpec, node: PodContact, progress: Callable[[str], None]
     ) -> None:
         session = spec.ref.session
         try:
             self._grants[spec.ref] = await starting.make_ready(spec, node, progress)
+        except (asyncio.CancelledError, Disconnected):
+            self._interrupted.add(spec.ref)
+            raise
         except Taken as error:
             self._rejections[session] += 1
             if self._rejections[session] < _MOST_REJECTIONS:
@@ -74,6 +104,7 @@ class KubernetesEngine(ContainerEngine[PodContact]):
                 raise
             del self._rejections[session]
             raise EngineError(error.message, Reason.ADMISSION_REFUSED) from None
+        self._interrupted.discard(spec.ref)
 
     async def _begin(self, spec: MemberSpec, node: PodContact) -> MemberStatus:
         del self._rejections[spec.ref.session]
@@ -95,11 +126,22 @@ class KubernetesEngine(ContainerEngine[PodContact]):
 
     async def _sweep(self, members: Collection[MemberRef]) -> None:
         with suppress(EngineError):
+            await self._repeat_teardowns()
+        with suppress(EngineError):
             await self._nodes.let_go()
         for cluster in self._nodes.clusters.values():
             if not cluster.problem:
                 with suppress(EngineError):
                     await self._sweep_policies(cluster)
+
+    async def _repeat_teardowns(self) -> None:
+        async with self._repeating:
+            for ref, until in list(self._in_doubt.items()):
+                is_last = time.monotonic() > until
+                if is_answering := ref.node in {node.name for node in self._nodes.answering()}:
+                    await super().teardown([ref])
+                if (is_answering and is_last) or ref.node not in self._nodes.sites:
+                    del self._in_doubt[ref]
 
     async def _sweep_policies(self, cluster: Cluster) -> None:
         def attempt_of(labels: dict[str, str]) -> tuple[str | None, ...]:
