@@ -29,14 +29,18 @@ class Environment:
         return os.path.isdir(self.prefix / "conda-meta")
 
 
+def _roots_in_use(variables: Mapping[str, str]) -> list[Path]:
+    conda, mamba = variables.get("CONDA_EXE"), variables.get("MAMBA_ROOT_PREFIX")
+    return [Path(root) for root in (conda and Path(conda).parent.parent, mamba) if root]
+
+
 def _places(variables: Mapping[str, str]) -> Iterator[Path]:
     """Read conda's own records, since asking `conda` takes seconds and it may not be on PATH."""
     home = Path(variables.get("HOME") or Path.home())
     roots = [home / name for name in _USUAL_ROOTS] + [Path(sys.prefix)]
-    names = ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX")
-    roots += [Path(variables[name]) for name in names if variables.get(name)]
-    if variables.get("CONDA_EXE"):
-        roots.append(Path(variables["CONDA_EXE"]).parent.parent)
+    if variables.get("CONDA_PREFIX"):
+        roots.append(Path(variables["CONDA_PREFIX"]))
+    roots += _roots_in_use(variables)
 
     folders = [root / "envs" for root in roots]
     folders += [Path(part) for part in variables.get("CONDA_ENVS_PATH", "").split(":") if part]
@@ -59,6 +63,14 @@ def conda_environments(variables: Mapping[str, str] = os.environ) -> list[Enviro
     return list(found.values())
 
 
+def _likeliest(namesakes: list[Environment], variables: Mapping[str, str]) -> list[Environment]:
+    """Those of the conda in use, else those that any conda would know by name, else all."""
+    roots = _roots_in_use(variables)
+    named = [each for each in namesakes if each.prefix.parent.name == "envs" or each.name == "base"]
+    in_use = [each for each in named if {each.prefix, each.prefix.parent.parent} & {*roots}]
+    return in_use or named or namesakes
+
+
 def find_environment(
     reference: str, workdir: Path, variables: Mapping[str, str] = os.environ
 ) -> Environment:
@@ -71,7 +83,7 @@ def find_environment(
     if environment.is_conda or os.path.isfile(prefix / "pyvenv.cfg"):
         return environment
     known = conda_environments(variables)
-    named = [each for each in known if each.name == reference]
+    named = _likeliest([each for each in known if each.name == reference], variables)
     if len(named) == 1:
         return named[0]
     if named:
