@@ -40,7 +40,8 @@ class Ports:
             with suppress(OSError):
                 self._claim.bind(f"\0aliquot-ports-{block.start}")
                 break
-        self._ours, self._size = cycle(block), len(block)
+        first = random.randrange(len(block))  # An earlier owner's members may have outlived it.
+        self._ours, self._size = islice(cycle(block), first, None), len(block)
 
     def choose(self, names: Sequence[str], promised: Collection[int]) -> dict[str, int]:
         numbers, first = self._numbers, random.randrange(len(self._numbers))
