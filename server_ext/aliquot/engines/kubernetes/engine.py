@@ -1,6 +1,7 @@
 """The Kubernetes engine, for all attached clusters."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -32,6 +33,8 @@ from aliquot.model.states import Reason
 from aliquot.model.team import UnixAccount
 from aliquot.model.topology import Topology
 
+log = logging.getLogger("aliquot")
+
 _MOST_REJECTIONS = 3
 """Of one session, for lack of room. Beyond that it is no race, but something that we do not see."""
 _KUBELETS_LAG = 2
@@ -40,6 +43,8 @@ _LEFT_OVER_AFTER = timedelta(hours=1)
 """An attempt's policy comes before its pods, which may wait for a holder's image."""
 _REQUESTS_LIFE = 90
 """By then an API server has carried out a request, or given it up."""
+_LONGEST_REPEAT = 30
+"""Every engine's search for strays waits for it."""
 
 
 class KubernetesEngine(ContainerEngine[PodContact]):
@@ -74,7 +79,7 @@ class KubernetesEngine(ContainerEngine[PodContact]):
     async def prepare(
         self, members: Sequence[MemberRef], ports: Sequence[str]
     ) -> Mapping[MemberRef, Prepared]:
-        ids = {ref.id for ref in members}  # A displaced gang comes again under them, on any node.
+        ids = {ref.id for ref in members}  # A displaced member keeps its id, on any node.
         if returning := [ref for ref in self._in_doubt if ref.id in ids]:
             async with self._repeating:
                 for ref in returning:
@@ -125,8 +130,8 @@ class KubernetesEngine(ContainerEngine[PodContact]):
                 await cluster.api.delete("networkpolicies", name)
 
     async def _sweep(self, members: Collection[MemberRef]) -> None:
-        with suppress(EngineError):
-            await self._repeat_teardowns()
+        async with self._repeating:
+            await asyncio.gather(*map(self._repeat_teardown, self._in_doubt))
         with suppress(EngineError):
             await self._nodes.let_go()
         for cluster in self._nodes.clusters.values():
@@ -134,14 +139,17 @@ class KubernetesEngine(ContainerEngine[PodContact]):
                 with suppress(EngineError):
                     await self._sweep_policies(cluster)
 
-    async def _repeat_teardowns(self) -> None:
-        async with self._repeating:
-            for ref, until in list(self._in_doubt.items()):
-                is_last = time.monotonic() > until
-                if is_answering := ref.node in {node.name for node in self._nodes.answering()}:
-                    await super().teardown([ref])
-                if (is_answering and is_last) or ref.node not in self._nodes.sites:
-                    del self._in_doubt[ref]
+    async def _repeat_teardown(self, ref: MemberRef) -> None:
+        is_last = time.monotonic() > self._in_doubt[ref]
+        if ref.node in {node.name for node in self._nodes.answering()}:
+            try:
+                await asyncio.wait_for(super().teardown([ref]), _LONGEST_REPEAT)
+            except (EngineError, TimeoutError) as error:
+                log.warning("A pod of %s may be left: %s", ref.id, str(error) or "No answer came.")
+        elif ref.node in self._nodes.sites:
+            return
+        if is_last:
+            del self._in_doubt[ref]
 
     async def _sweep_policies(self, cluster: Cluster) -> None:
         def attempt_of(labels: dict[str, str]) -> tuple[str | None, ...]:
