@@ -33,6 +33,9 @@ c.DummyAuthenticator.password = "{password}"
 c.JupyterHub.load_groups = {{"vision": {{"users": ["ann"]}}, "speech": {{"users": ["bob"]}}}}
 c.JupyterHub.services.append({{"name": "test", "api_token": "{token}"}})
 c.JupyterHub.load_roles.append({{"name": "admin", "services": ["test"]}})
+c.Spawner.pre_spawn_hook = lambda spawner: setattr(
+    spawner, "port", {{"ann": {ann}, "bob": {bob}}}[spawner.user.name]
+)
 c.Spawner.http_timeout = 120
 c.Spawner.env_keep = ["PATH", "LANG", "LD_LIBRARY_PATH"]
 c.Spawner.args = [
@@ -65,7 +68,7 @@ class HubLab(Lab):
 @pytest.fixture
 def hub(tmp_path):
     site = with_people(Site(tmp_path / "site"), tmp_path, "ann", "bob")
-    ports = {name: free_port() for name in ("public", "api", "proxy", "service")}
+    ports = {name: free_port() for name in ("public", "api", "proxy", "service", "ann", "bob")}
     token = secrets.token_hex(16)
 
     def installed(name):

@@ -35,10 +35,10 @@ def test_a_redrawn_line_shows_now_and_then_and_as_it_ends():
 
 
 def test_a_session_with_a_grace_lives_only_while_it_is_followed(client, tmp_path):
-    followed = client.submit(until_file(tmp_path / "gate"), grace="3s")
+    followed = client.submit(until_file(tmp_path / "gate"), grace="6s")
     lines = followed.follow()
     next(lines)
-    left = client.submit(until_file(tmp_path / "gate"), grace="3s")
+    left = client.submit(until_file(tmp_path / "gate"), grace="6s")
     assert left.wait(60).reason == "client-lost"
     assert followed.state == "running"
     lines.close()

@@ -10,10 +10,11 @@ from aliquot.engines.protocol import EngineContext
 from aliquot.engines.tasks import cancel_all
 from aliquot.model.config import ClusterConfig, ControllerConfig
 from tests.engines.conformance import TIERS, Bench, Conformance, greeter
+from tests.support.clusters import ON_A_CLUSTER
 from tests.testbeds.docker import IMAGE
 from tests.testbeds.kubernetes import NAMESPACE
 
-pytestmark = [pytest.mark.anyio, pytest.mark.full]
+pytestmark = [pytest.mark.anyio, *ON_A_CLUSTER]
 
 
 @pytest.fixture(scope="class")

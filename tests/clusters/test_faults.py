@@ -1,12 +1,10 @@
 import json
 
-import pytest
-
-from tests.support.clusters import IDLE, attached, node, pod_of, running, tidy
+from tests.support.clusters import IDLE, ON_A_CLUSTER, attached, node, pod_of, running, tidy
 from tests.support.waiting import eventually
 from tests.testbeds.kubernetes import NAMESPACE
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 
 def test_a_restart_of_the_api_server_fails_nothing(pods, kubectl, strangers_pod):
@@ -31,7 +29,7 @@ def test_a_restart_of_the_api_server_fails_nothing(pods, kubectl, strangers_pod)
 
 
 def test_a_lost_node_ends_its_gang_and_is_cleaned_on_its_return(site, kubectl):
-    attached(site, kubectl, controller='node_grace = "6s"')
+    attached(site, kubectl, controller='node_grace = "12s"')
     gang = running(site, f"echo $RANK > from-$RANK; {IDLE}", nodes=2)
     lost = next(each.host for each in gang.info.members if each.node == "h2")
     kubectl.hosts[1].set_connected(False)

@@ -5,11 +5,11 @@ import pytest
 import aliquot
 from aliquot.model.quantities import GiB
 from tests.driver import uuid_of
-from tests.support.clusters import attached, node, pod_of, running
+from tests.support.clusters import ON_A_CLUSTER, attached, node, pod_of, running
 from tests.support.waiting import eventually, in_state
 from tests.testbeds.docker import IMAGE
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 GPU = "nvidia.com/gpu"
 SHOW = "echo ready $CUDA_VISIBLE_DEVICES; sleep 999"

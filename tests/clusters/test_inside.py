@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.clusters import ON_A_CLUSTER
 from tests.support.waiting import eventually
 from tests.testbeds.docker import IMAGE, OUR_PYTHON, SMALL_IMAGE
 from tests.testbeds.kubernetes import MANIFESTS
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 
 @pytest.fixture
@@ -61,7 +62,6 @@ def inside(kubectl):
         kubectl("delete", "-n", "aliquot", "statefulset", "aliquot", "--cascade=foreground")
 
 
-@pytest.mark.timeout(600)
 def test_the_controller_runs_in_the_cluster_with_no_privilege_and_adopts_after_a_move(
     inside, kubectl
 ):

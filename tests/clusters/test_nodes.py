@@ -1,11 +1,11 @@
 import pytest
 
 import aliquot
-from tests.support.clusters import POOL, attached, node, running, tidy
+from tests.support.clusters import ON_A_CLUSTER, POOL, attached, node, running, tidy
 from tests.support.waiting import eventually
 from tests.testbeds.docker import SMALL_IMAGE, Docker
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 
 @pytest.mark.parametrize(

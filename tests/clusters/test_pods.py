@@ -6,15 +6,13 @@ import os
 import tempfile
 from pathlib import Path
 
-import pytest
-
 import aliquot
 from aliquot.client.home import Home
-from tests.support.clusters import attached, pod_of, running, tidy
+from tests.support.clusters import ON_A_CLUSTER, attached, pod_of, running, tidy
 from tests.support.vfolders import new_vfolder, run_in, succeeded
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 TEMPLATE = """
 metadata:

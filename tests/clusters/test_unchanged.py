@@ -7,9 +7,10 @@ from tests.browser import test_containers as in_a_browser
 from tests.containers import test_ranks as ranks
 from tests.containers import test_sessions as sessions
 from tests.containers import test_vfolders as vfolders
+from tests.support.clusters import ON_A_CLUSTER
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.full
+pytestmark = ON_A_CLUSTER
 
 open_lab = browser.open_lab
 

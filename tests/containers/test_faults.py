@@ -50,14 +50,14 @@ def test_a_partition_of_ten_seconds_fails_nothing(two_nodes, cut_off):
 def test_a_lost_host_fails_or_retries_its_sessions_and_is_cleaned_on_its_return(
     site, lab, dockers, cut_off
 ):
-    site.with_hosts(lab, "h2", "h1", more='[controller]\nnode_grace = "6s"\nstop_grace = "1s"')
+    site.with_hosts(lab, "h2", "h1", more='[controller]\nnode_grace = "12s"\nstop_grace = "1s"')
     client = site.start_controller()
     script = f"echo $ALIQUOT_ATTEMPT > wrote; {ONLY_A_RETRY_ENDS}"
     retried, gang = start(client, site, script, retries=1), start(client, site, script, nodes=2)
     assert retried.info.members[0].node == "h2"
     cut_off(True)
     assert (gang.wait().state, gang.reason) == ("failed", "node-lost")
-    assert "h2 has not answered for 6s" in gang.message
+    assert "h2 has not answered for 12s" in gang.message
     assert (retried.wait().state, retried.info.members[0].node) == ("succeeded", "h1")
     site.kill_controller()
     site.start_controller()

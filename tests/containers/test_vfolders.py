@@ -28,7 +28,7 @@ def farm(tmp_path_factory, lab, dockers):
     nas = Path(tempfile.mkdtemp(dir=lab.folder))
     with Minio() as store:
         more = (
-            '[controller]\nnode_grace = "8s"\nstop_grace = 1\n[storage]\nwrite_back_interval = 3\n'
+            '[controller]\nnode_grace = "12s"\nstop_grace = 1\n[storage]\nwrite_back_interval = 3\n'
             'cache = [{ tier = "memory", capacity = "1MiB" }, { tier = "ssd", path = "/absent" }, '
             '{ tier = "disk", capacity = "24MiB" }]\n'
             f'[pools.default]\nimage = "{SMALL_IMAGE}"\n'

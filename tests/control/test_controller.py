@@ -83,7 +83,7 @@ async def test_a_start_that_hangs_can_be_stopped_and_has_a_deadline(
     site.with_one_gpu("[controller]\nstart_timeout = 1")
     monkeypatch.setattr(ProcessEngine, "start", hang)
     async with running_in(home) as controller:
-        stopped, left = [await submit(controller, forever, gpu=0.5) for _ in range(2)]
+        left, stopped = [await submit(controller, forever, gpu=0.5) for _ in range(2)]
         controller.stop(ME, controller.sessions.get(stopped))
         await until(controller, stopped, state="cancelled")
         await until(controller, left, state="failed", reason="start-timeout")

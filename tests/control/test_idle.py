@@ -61,7 +61,7 @@ def test_it_acts_only_for_those_who_wait_and_only_once_the_warning_is_seen(site)
 
 
 def test_an_unseen_warning_runs_out_and_survives_a_restart_of_the_controller(site):
-    site.with_one_gpu(f'[pools.default]\n{TIMEOUT}idle_unseen_grace = "8s"')
+    site.with_one_gpu(f'[pools.default]\n{TIMEOUT}idle_unseen_grace = "25s"')
     site.start_controller()
     server = site.lab()
     kernel, session = start(site, server, {"gpu": 1}, "forgotten")

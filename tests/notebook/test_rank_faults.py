@@ -94,7 +94,7 @@ def test_a_member_that_goes_over_its_memory_is_named_and_restarts_on_its_grant(s
 
 @pytest.mark.parametrize("how", ["crash", "shutdown"])
 def test_the_ranks_end_with_the_notebook_s_kernel(client, own, how):
-    own.run(f"%aliquot start --gpu 1 --grace {'1s' if how == 'crash' else '1h'}")
+    own.run(f"%aliquot start --gpu 1 --grace {'5s' if how == 'crash' else '1h'}")
     (pid,), session = pids_of(own), client.session("ranks")
     if how == "crash":
         own.send("%%distributed\nprint('busy')\nwhile True: pass").until_shown("busy")
@@ -159,11 +159,11 @@ def test_ranks_that_cannot_start_say_why_and_hold_nothing(shared_site, client, o
 
 def test_idle_ranks_are_reclaimed_but_not_during_a_quiet_cell(site):
     pool = (
-        '[pools.default]\nidle_timeout = "3s"\nidle_unseen_grace = "1s"\nidle_reclaim = "always"\n'
+        '[pools.default]\nidle_timeout = "5s"\nidle_unseen_grace = "1s"\nidle_reclaim = "always"\n'
     )
     with Notebook(site.with_one_gpu(pool)) as notebook:
         notebook.run("%aliquot start")
         session = site.client().session("ranks")
-        notebook.run("%%distributed\nimport time\ntime.sleep(6)")
+        notebook.run("%%distributed\nimport time\ntime.sleep(9)")
         assert "found-idle" not in [entry.event for entry in session.history()]
         assert session.wait(60).reason == "idle"

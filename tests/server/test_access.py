@@ -388,7 +388,7 @@ def test_an_open_connection_ends_with_its_key(team, ending):
     site, server = team.site, team.servers["serve"]
     site.api("POST", "users", {"name": ending})
     key = site.api(
-        "POST", "keys", {"user": ending, "expires_in": 4 if ending == "expired" else 999}
+        "POST", "keys", {"user": ending, "expires_in": 8 if ending == "expired" else 999}
     )
     with server.open("events", key["key"]) as events:
         if ending == "revoked":

@@ -1,8 +1,12 @@
 """For a site with Kubernetes attached."""
 
+import pytest
+
 from tests.support.waiting import eventually, in_state
 from tests.testbeds.docker import SMALL_IMAGE
 
+ON_A_CLUSTER = [pytest.mark.full, pytest.mark.timeout(600)]
+"""The first test's time includes starting the cluster."""
 POOL = f'[pools.default]\nimage = "{SMALL_IMAGE}"'
 IDLE = "echo ready; while :; do sleep 0.1; done"
 

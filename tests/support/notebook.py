@@ -5,7 +5,9 @@ from queue import Empty
 
 import nbformat
 from jupyter_client import KernelManager
+from jupyter_client.connect import port_names
 
+from tests.support.ports import free_port
 from tests.support.waiting import PATIENCE
 
 
@@ -63,7 +65,9 @@ class Cell:
 
 class Notebook:
     def __init__(self, site, **variables):
-        self.manager = KernelManager(connection_file=str(site.folder / f"kernel-{id(self)}.json"))
+        file = str(site.folder / f"kernel-{id(self)}.json")
+        ports = {name: free_port() for name in port_names}
+        self.manager = KernelManager(connection_file=file, cache_ports=False, **ports)
         self._cells = {}
         self.manager.start_kernel(env=site.variables | variables, cwd=site.work)
         self.client = self.manager.client()

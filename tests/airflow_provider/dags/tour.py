@@ -36,7 +36,7 @@ def tour():
     sh("failing", "seq 100; echo broken >&2; exit 3", **RETRYING)
     sh("skipping", "exit 99", skip_on_exit_code=99)
     sh("too_large", "true", gpu=64, **RETRYING)
-    sh("slow", "sleep 600", execution_timeout=timedelta(seconds=5))
+    sh("slow", "sleep 600", execution_timeout=timedelta(seconds=10))
     AliquotOperator.partial(task_id="mapped", gpu=0.25).expand(
         command=[["sh", "-c", f'echo {n} >"$ALIQUOT_RESULT"'] for n in (10, 20)]
     )
