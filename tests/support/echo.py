@@ -69,6 +69,22 @@ class Raw(web.RequestHandler):
         stream.close()
 
 
+class Fickle(web.RequestHandler):
+    """Hangs up the first time that it sees a `key`, and on a connection that has had a 500."""
+
+    def get(self):
+        stream, key = self.request.connection.stream, self.get_argument("key", None)
+        if key is None:
+            state[stream] = "failed"
+            return self.set_status(500)
+        if stream in state or (key and key not in state):
+            state[key] = "seen"
+            return self.detach().close()
+        return self.write("answered")
+
+    post = get
+
+
 class Socket(websocket.WebSocketHandler):
     def select_subprotocol(self, offered):
         return offered[-1] if offered else None
@@ -79,7 +95,7 @@ class Socket(websocket.WebSocketHandler):
 
 async def main():
     routes = [("/drip", Drip), ("/health", Health), ("/die", Die), ("/ws", Socket)]
-    routes += [("/raw", Raw), (".*", Echo)]
+    routes += [("/raw", Raw), ("/fickle", Fickle), (".*", Echo)]
     server = web.Application(routes).listen(int(sys.argv[1]), "127.0.0.1")
     print(next(iter(server._sockets.values())).getsockname()[1], flush=True)
     await asyncio.Event().wait()

@@ -90,6 +90,18 @@ def test_an_answer_that_comes_before_the_end_of_a_large_upload_arrives(team, ser
         assert (reply.status_code, reply.text) == (413, "too large")
 
 
+def test_a_connection_is_not_used_again_after_a_server_error(team, server, app):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    assert browser.http.get("/fickle").status_code == 500
+    assert browser.http.post("/fickle?key=").text == "answered"
+
+
+@pytest.mark.parametrize(("method", "status"), [("GET", 200), ("POST", 503)])
+def test_only_a_read_is_sent_again_when_the_app_hangs_up(team, server, app, method, status):
+    browser = Browser(server, team.ann.apps.ticket(app.id))
+    assert browser.http.request(method, f"/fickle?key={os.urandom(8).hex()}").status_code == status
+
+
 @pytest.mark.parametrize("length", [2, 50])
 def test_chunks_count_and_not_a_length_beside_them(team, server, app, length):
     browser = Browser(server, team.ann.apps.ticket(app.id))

@@ -1,7 +1,7 @@
 """Passing a browser's request on to an app."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from aliquot.control.apps.entry import OPEN_AGAIN
 from aliquot.control.apps.headers import Translation
 from aliquot.control.members import Members
 from aliquot.control.mlflow.hosted import Hosted
-from aliquot.control.web.upstream import Unreached, Upstream
+from aliquot.control.web.upstream import BrokenOff, Unreached, Upstream
 from aliquot.db.web_records import AppRecord
 from aliquot.engines.relay import Streams
 from aliquot.model import http
@@ -73,12 +73,26 @@ class AppProxy:
         if http.value_of(asked.headers, "Sec-Fetch-User"):  # A page that polls is not a person.
             note_use()
         try:
-            async with self._to(app).ask(asked.with_headers(headers), translation.host) as answer:
+            async with self._send(app, asked.with_headers(headers), translation.host) as answer:
                 upgraded = answer.upgraded and _Watched(answer.upgraded, note_use)
                 yield replace(answer, headers=translation.answer(answer.headers), upgraded=upgraded)
         except Unreached as error:
             fix = OPEN_AGAIN if template else "Start its server again."
             raise Unreached(f"The app does not answer. {error.message} {fix}") from None
+
+    @asynccontextmanager
+    async def _send(
+        self, app: AppRecord, asked: http.Asked, host: str
+    ) -> AsyncIterator[http.Answer]:
+        """A read that meets a closing connection is sent once more, as a browser would do."""
+        async with AsyncExitStack() as held:
+            try:
+                answer = await held.enter_async_context(self._to(app).ask(asked, host))
+            except BrokenOff:
+                if asked.method not in ("GET", "HEAD") or asked.body:
+                    raise
+                answer = await held.enter_async_context(self._to(app).ask(asked, host))
+            yield answer
 
     def _to(self, app: AppRecord) -> Upstream:
         if app.id not in self._upstreams or self._upstreams[app.id][0] != app.port:

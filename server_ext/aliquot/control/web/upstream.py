@@ -105,6 +105,8 @@ class Upstream(httpcore.AsyncNetworkBackend):
                 upgraded = response.extensions["network_stream"] if response.status == 101 else None
                 headers_back = http.end_to_end(http.decoded(response.headers))
                 yield http.Answer(response.status, headers_back, pieces(), upgraded)
+                if response.status >= 500:  # Uvicorn hangs up after an exception, unannounced.
+                    await response.extensions["network_stream"].aclose()
 
     def close(self) -> None:
         """Answers that are under way are broken off."""
