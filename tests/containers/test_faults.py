@@ -47,6 +47,22 @@ def test_a_partition_of_ten_seconds_fails_nothing(two_nodes, cut_off):
     assert session.logs(member="sub1").split()[1:] == [str(n + 1) for n in range(150)]
 
 
+def test_a_nodes_first_single_member_needs_no_swarm_manager(site, lab, dockers):
+    client = site.with_hosts(lab, "h1", "h2").start_controller()
+    options = {"image": SMALL_IMAGE, "workdir": site.work}
+    assert client.submit(["true"], nodes=2, **options).wait().state == "succeeded"
+    worker, manager = sorted(
+        dockers, key=lambda it: it("info", "-f", "{{.Swarm.ControlAvailable}}")
+    )
+    manager.host.set_connected(False)
+    try:
+        alone = client.submit(["true"], selector={"node": worker.name}, **options).wait()
+    finally:
+        manager.host.set_connected(True)
+    assert alone.state == "succeeded", alone.message
+    eventually(lambda: not [found for each in dockers for found in each.leftovers()])
+
+
 def test_a_lost_host_fails_or_retries_its_sessions_and_is_cleaned_on_its_return(
     site, lab, dockers, cut_off
 ):

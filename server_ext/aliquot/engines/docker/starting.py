@@ -33,22 +33,15 @@ async def make_ready(
     if spec.host_network:
         addresses = await _addresses(list(nodes.values()))
         network, hosts = "host", {each.host: addresses[each.node] for each in members}
-    elif spec.peers or node.daemon.is_podman:
+    elif _suits_a_spare(spec) and (holder := await node.spares.take(ref)):
+        network = f"container:{holder}"
+    else:  # Beforehand, or Docker would ask the swarm's manager for it, which may be down.
         await networks.ensure(list(nodes.values()), members)
-    elif ref.host == containers.FIRST_HOST and not spec.runtime and spec.run == 1:
-        holder = await node.spares.take(ref)
-        network = f"container:{holder}" if holder else network
     place = containers.Place(
         node.config, node.topology, node.facts, post.volumes, node.daemon, network, hosts
     )
     await _create(node, name, containers.member(installation, spec, place), progress)
-    try:
-        await node.daemon.do(lambda api: api.start(name))
-    except Refused as error:
-        if spec.host_network or f"network {network} not found" not in error.text:
-            raise
-        await networks.ensure(list(nodes.values()), members)  # The shared one, the first time.
-        await node.daemon.do(lambda api: api.start(name))
+    await node.daemon.do(lambda api: api.start(name))
 
     peers = [peer.host for peer in spec.peers]
     while not await (await node.helper_of(ref)).call(Service.is_up, ref, peers):
@@ -58,6 +51,11 @@ async def make_ready(
             cause = said.decode(errors="replace").strip() or f"exit code {state['ExitCode']}"
             raise EngineError(f"Its container on {node.name} ended at once: {cause}")
     await mount_lazily(installation, spec, node)
+
+
+def _suits_a_spare(spec: MemberSpec) -> bool:
+    is_alone = not spec.peers and spec.ref.host == containers.FIRST_HOST
+    return is_alone and not spec.runtime and spec.run == 1
 
 
 async def _create(
