@@ -15,6 +15,7 @@ import psutil
 
 import aliquot
 from aliquot.client.home import Home, private_folder
+from tests.faults.descriptors import KEPT_FOR_A_NODE, descriptors_of
 from tests.support.site import Site
 from tests.support.waiting import eventually
 from tests.testbeds.docker import SMALL_IMAGE, two_engines
@@ -201,8 +202,10 @@ class Soak(ExitStack):
     def _resources(self):
         """What must not grow."""
         controller = psutil.Process(self._controller.pid)
+        to_docker, others = descriptors_of(controller.pid)
         found = {
-            "descriptors": controller.num_fds(),
+            "descriptors": len(others),
+            "surplus connections": max(0, to_docker - KEPT_FOR_A_NODE * len(self._dockers)),
             "children": len(controller.children(recursive=True)),
             "sockets": sum(
                 len(list(private_folder().glob(f"docker-{pid}-*"))) for pid in self._pids
@@ -236,7 +239,7 @@ class Soak(ExitStack):
 
         with suppress(AssertionError):
             eventually(lambda: not leaks(), timeout=90)
-        assert not (found := leaks()), found
+        assert not (found := leaks()), (found, descriptors_of(self._controller.pid))
         raised = re.findall(
             r"(?m)^(?:[\w.]+(?:Error|Exception)|aliquot\.\S+)\b.*", self.log.read_text()
         )
