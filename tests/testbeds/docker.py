@@ -61,7 +61,9 @@ class Docker:
     def load_programs(self, *names):
         """Returns an image of BusyBox and these programs of this machine."""
         root, image = self.host.folder / "-".join(names), f"localhost/aliquot-{'-'.join(names)}"
-        shutil.copytree(self.host.folder / "busybox", root, symlinks=True, dirs_exist_ok=True)
+        if root.exists():  # A worker may come back to a module.
+            return image
+        shutil.copytree(self.host.folder / "busybox", root, symlinks=True)
         programs = [shutil.which(name, path=PATH) for name in names]
         assert all(programs), f"The tests need {names}."
         run("cp", *programs, root / "bin")
