@@ -95,6 +95,10 @@ def test_a_streamed_answer_comes_as_it_is_made_and_outlasts_an_update(team, serv
     assert team.ann.session(old.session_id).wait().reason == "stopped"
 
 
+def time_of_exit(session):
+    return next(each.time for each in session.history() if each.state == "stopping")
+
+
 def test_an_update_that_never_gets_healthy_is_tried_with_growing_pauses_and_undone(team, services):
     services.create("model", [*SERVER, "one"])
     (first,) = services.wait("model").sessions
@@ -103,9 +107,9 @@ def test_an_update_that_never_gets_healthy_is_tried_with_growing_pauses_and_undo
         services.wait("model")
     service = services.get("model")
     assert (service.state, service.revision, service.rolled_back_from) == ("ready", 1, 2)
-    assert service.sessions == [first]
-    tries = [each.info for each in team.ann.sessions(all=True) if each.info.labels]
-    pauses = [b.created_at - a.ended_at for a, b in pairwise(tries)]
+    eventually(lambda: services.get("model").sessions == [first])
+    tries = [each for each in team.ann.sessions(all=True) if each.info.labels]
+    pauses = [b.info.created_at - time_of_exit(a) for a, b in pairwise(tries)]
     assert [pause.total_seconds() > 0.9 * 2**n for n, pause in enumerate(pauses)] == [True, True]
 
 
