@@ -171,6 +171,16 @@ def test_a_lazy_mount_never_reads_a_later_version_and_its_server_ends_with_it(la
     eventually(lambda: not lazy_servers(shell.session))
 
 
+def test_a_command_may_splice_lazy_data_into_its_output(lab, store):
+    """As BusyBox's `cat` does. It has the pipe locked until the controller brings the data."""
+    url, _ = dataset(lab, store, "data", {"big": 17 * MIB})
+    store.fs.pipe(f"{url}/x", b"hello")
+    shell = Shell(lab, lab.user, "data:ro", **on("a"))
+    code = "import os; x = os.open('data/x', 0); os.write(1, b'> '); os.sendfile(1, x, 0, 5)"
+    assert shell(f'{sys.executable} -c "{code}"') == "> hello"
+    shell.session.stop()
+
+
 def test_without_fuse_it_says_so_and_offers_the_url(site):
     hide = 'mount --bind /dev/null /dev/fuse; exec "$@"'
     site.launcher = ["unshare", "--mount", "sh", "-ec", hide, "-"]

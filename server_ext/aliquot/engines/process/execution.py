@@ -5,6 +5,7 @@ import json
 import os
 import termios
 from collections.abc import AsyncGenerator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from aliquot.engines.process.member_folder import MemberFolder
@@ -54,6 +55,9 @@ class ProcessExec:
             self._outputs = {stdout[0]: Stream.STDOUT, stderr[0]: Stream.STDERR}
         for file in (self._input, *self._outputs):
             os.set_blocking(file, False)
+        self._reader = ThreadPoolExecutor(1, "aliquot-exec")
+        """A command that splices a file into a pipe has it locked until the data has come, and
+        even a non-blocking read waits for that. A lazy mount's data comes through our loop."""
 
         try:
             request = {"op": "exec", "command": command, "terminal": self._is_terminal}
@@ -86,13 +90,13 @@ class ProcessExec:
             termios.tcsetwinsize(self._input, (size.rows, size.columns))
 
     async def output(self) -> AsyncGenerator[Output, None]:
-        open_files = dict(self._outputs)
+        loop, open_files = asyncio.get_running_loop(), dict(self._outputs)
         while True:
             # Its exit, not the end of its pipes, ends the output: a daemon may keep those open.
             has_exited, idle = self._has_exited(), True
             for file, stream in list(open_files.items()):
                 try:
-                    data = os.read(file, _CHUNK)
+                    data = await loop.run_in_executor(self._reader, os.read, file, _CHUNK)
                 except BlockingIOError:
                     continue
                 except OSError:
@@ -106,8 +110,6 @@ class ProcessExec:
                 return
             if idle:
                 await _ready(readable=[*open_files, self._connection.fileno()])
-            else:
-                await asyncio.sleep(0)
 
     async def wait(self) -> int:
         while not self._has_exited():
@@ -137,4 +139,5 @@ class ProcessExec:
     def _close_files(self) -> None:
         self._close_input()
         while self._outputs:
-            os.close(self._outputs.popitem()[0])
+            self._reader.submit(os.close, self._outputs.popitem()[0])
+        self._reader.shutdown(wait=False)
