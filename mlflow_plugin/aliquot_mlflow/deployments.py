@@ -72,8 +72,8 @@ class AliquotDeploymentClient(BaseDeploymentClient):
         if not options.keys() & {"image", "environment"}:
             options["environment"] = sys.prefix
         with self._copy_of(name, model_uri, flavor, options) as (command, complete):
-            self._services.create(name, command, health="/ping", **complete)
-        return self._outcome(name, waits)
+            service = self._services.create(name, command, health="/ping", **complete)
+        return self._outcome(service, waits)
 
     @_explained()
     def update_deployment(
@@ -88,12 +88,12 @@ class AliquotDeploymentClient(BaseDeploymentClient):
         self.get_deployment(name)
         if model_uri:
             with self._copy_of(name, model_uri, flavor, options) as (command, complete):
-                self._services.update(name, command, **complete)
+                service = self._services.update(name, command, **complete)
         elif options.keys() == {"replicas"}:
-            self._services.scale(name, options["replicas"])
+            service = self._services.scale(name, options["replicas"])
         else:
-            self._services.update(name, **options)
-        return self._outcome(name, waits)
+            service = self._services.update(name, **options)
+        return self._outcome(service, waits)
 
     @_explained()
     def delete_deployment(
@@ -143,11 +143,10 @@ class AliquotDeploymentClient(BaseDeploymentClient):
         about = {"model_uri": model, "url": f"{base}{service.path}invocations"}
         return {"name": service.name, "flavor": _FLAVOR, **about, **facts}
 
-    def _outcome(self, name: str, waits: bool) -> dict[str, Any]:
-        if not waits:
-            return self.get_deployment(name)
-        service = self._services.wait(name)
-        self._remove_unused_copies(service)
+    def _outcome(self, service: Any, waits: bool) -> dict[str, Any]:
+        if waits:
+            service = self._services.wait(service.id, revision=service.revision)
+            self._remove_unused_copies(service)
         return self._shown(service)
 
     def _remove_unused_copies(self, service: Any) -> None:

@@ -102,10 +102,11 @@ def time_of_exit(session):
 def test_an_update_that_never_gets_healthy_is_tried_with_growing_pauses_and_undone(team, services):
     services.create("model", [*SERVER, "one"])
     (first,) = services.wait("model").sessions
-    services.update("model", ["sh", "-c", "echo no weights; exit 1"], labels={"try": "bad"})
-    with pytest.raises(aliquot.SessionFailed, match=r"(?s)revision 2 was undone.*no weights"):
-        services.wait("model")
-    service = services.get("model")
+    bad = services.update("model", ["sh", "-c", "echo no weights; exit 1"], labels={"try": "bad"})
+    for _ in ("while it is tried", "afterwards"):
+        with pytest.raises(aliquot.SessionFailed, match=r"(?s)revision 2 was undone.*no weights"):
+            services.wait("model", revision=bad.revision)
+    service = services.wait("model")
     assert (service.state, service.revision, service.rolled_back_from) == ("ready", 1, 2)
     eventually(lambda: services.get("model").sessions == [first])
     tries = [each for each in team.ann.sessions(all=True) if each.info.labels]

@@ -52,7 +52,8 @@ def _report(
 async def _settled(services: "AsyncServices", service: "ServiceView") -> "ServiceView":
     import asyncio
 
-    waiting, told = asyncio.ensure_future(services.wait(service.id)), None
+    waiting = asyncio.ensure_future(services.wait(service.id, revision=service.revision))
+    told = None
     while not waiting.done():
         if (news := _progress(service)) != told:
             say(told := news)

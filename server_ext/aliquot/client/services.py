@@ -78,9 +78,15 @@ class AsyncServices:
     async def get(self, name: str) -> ServiceView:
         return ServiceView.model_validate((await self._request("GET", _route(name))).json())
 
-    async def wait(self, name: str, timeout: float | None = None) -> ServiceView:
-        """Until it has its replicas. Raises `SessionFailed` if they fail or an update is undone."""
-        first = service = await self.get(name)
+    async def wait(
+        self, name: str, timeout: float | None = None, *, revision: int | None = None
+    ) -> ServiceView:
+        """Until it has its replicas. Raises `SessionFailed` if they fail or an update is undone.
+
+        With the `revision` that `update` returned, it also raises if that was undone already.
+        """
+        service = await self.get(name)
+        revision = revision or service.revision
         try:
             async with asyncio.timeout(timeout):
                 while service.state not in _SETTLED and service.state != ServiceState.FAILING:
@@ -89,7 +95,7 @@ class AsyncServices:
         except TimeoutError:
             why = service.message or ""
             raise WaitTimeout(f"{service.name} is still {service.state}. {why}".strip()) from None
-        if service.state == ServiceState.FAILING or service.rolled_back_from == first.revision:
+        if service.state == ServiceState.FAILING or service.rolled_back_from == revision:
             raise SessionFailed(f"{service.name}: {service.message or 'Its replicas fail.'}")
         return service
 
@@ -196,9 +202,14 @@ class Services:
     def get(self, name: str) -> ServiceView:
         return run(self._current().get(name))
 
-    def wait(self, name: str, timeout: float | None = None) -> ServiceView:
-        """Until it has its replicas. Raises `SessionFailed` if they fail or an update is undone."""
-        return run(self._current().wait(name, timeout))
+    def wait(
+        self, name: str, timeout: float | None = None, *, revision: int | None = None
+    ) -> ServiceView:
+        """Until it has its replicas. Raises `SessionFailed` if they fail or an update is undone.
+
+        With the `revision` that `update` returned, it also raises if that was undone already.
+        """
+        return run(self._current().wait(name, timeout, revision=revision))
 
     def request(
         self,
