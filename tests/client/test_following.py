@@ -35,11 +35,12 @@ def test_a_redrawn_line_shows_now_and_then_and_as_it_ends():
 
 
 def test_a_session_with_a_grace_lives_only_while_it_is_followed(client, tmp_path):
-    followed = client.submit(until_file(tmp_path / "gate"), grace="6s")
+    followed = client.submit(until_file(tmp_path / "gate"), grace="1s")
     lines = followed.follow()
     next(lines)
-    left = client.submit(until_file(tmp_path / "gate"), grace="6s")
+    left = client.submit(until_file(tmp_path / "gate"), grace="1s")
     assert left.wait(60).reason == "client-lost"
+    assert (left.info.ended_at - left.info.created_at).total_seconds() >= 10  # Time to connect.
     assert followed.state == "running"
     lines.close()
     assert followed.wait(60).reason == "client-lost"

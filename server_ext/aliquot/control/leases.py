@@ -14,6 +14,8 @@ from aliquot.model.states import Reason
 
 _FIRST_LOOK = 10
 """Most holds are back sooner, and then the kernel need not be asked anything."""
+_TO_TAKE_HOLD = 10
+"""However short the grace, a client has this long to connect for the first time."""
 
 
 class Leases:
@@ -40,15 +42,16 @@ class Leases:
     def _count(self, session_id: str, change: int) -> None:
         self._holds += Counter({session_id: change})
         if record := self._sessions.live.get(session_id):
-            self._review(record)
+            self._review(record, at_least=0)
 
-    def _review(self, record: SessionRecord) -> None:
+    def _review(self, record: SessionRecord, at_least: int = _TO_TAKE_HOLD) -> None:
         grace = record.spec.kernel.grace if record.spec.kernel else record.spec.grace
         if grace is None or record.state.ended or self._holds[record.id]:
             if expiry := self._expiries.pop(record.id, None):
                 expiry.cancel()
         elif record.id not in self._expiries:
-            self._expiries[record.id] = asyncio.create_task(self._expire(record, grace))
+            expiring = self._expire(record, max(grace, at_least))
+            self._expiries[record.id] = asyncio.create_task(expiring)
 
     async def _expire(self, record: SessionRecord, grace: int) -> None:
         session_id, kernel = record.id, record.spec.kernel
