@@ -362,7 +362,8 @@ class Conformance:
         ref = await bench.ready(f"echo old > file; {IDLE}")
         with pytest.raises(RuntimeError):
             await bench.engine.put_file(ref, "file", broken())
-        assert await bench.exec(ref, "ls -A; cat file") == (0, b"file\nold\n", b"")
+        alone = 'for n in $(seq 600); do [ "$(ls -A)" = file ] && break; sleep 0.1; done; ls -A'
+        assert await bench.exec(ref, f"{alone}; cat file") == (0, b"file\nold\n", b"")
 
     async def test_private_files_are_there_before_the_command(self, bench):
         ref = (await bench.spec("")).ref

@@ -218,7 +218,7 @@ class ProcessEngine(Supervised):
         if (status := self._folder(ref).read()) is None:
             raise EngineError("The member has been removed.")
         account = UnixAccount(**status["account"]) if status.get("account") else None
-        return await asyncio.to_thread(with_rights_of, account, work)
+        return await to_the_end(partial(with_rights_of, account, work))
 
 
 @lru_cache(maxsize=256)

@@ -133,7 +133,7 @@ class Supervised(ABC):
 
     async def _for_member(self, ref: MemberRef, work: Callable[[], T]) -> T:
         """Do something to its files, with no more rights than it has."""
-        return await asyncio.to_thread(work)
+        return await to_the_end(work)
 
     def _may_run(self, folder: MemberFolder) -> bool:
         return folder.is_supervised()
