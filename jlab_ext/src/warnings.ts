@@ -12,7 +12,8 @@ function ownWarned({ info, sessions }: ClusterState): Session[] {
 /** Show a warning for as long as it applies: the session may be stopped if it goes unheeded. */
 export function announceWarnings({ store, commands }: Context): void {
   const shown = new Map<string, string>();
-  const keyOf = (session: Session) => `${session.id} ${session.name} ${session.message}`;
+  const keyOf = ({ id, name, message, idle }: Session) =>
+    `${id} ${name} ${message} ${idle?.warned_at ?? ''}`;
   store.subscribe(() => {
     const warned = new Map(ownWarned(store.snapshot()).map(session => [keyOf(session), session]));
     for (const [key, id] of shown) {

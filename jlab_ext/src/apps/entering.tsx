@@ -6,7 +6,7 @@ import { messageOf } from '../api/client';
 import { urlOf } from '../api/requests';
 import { App, ServingApi } from '../api/serving';
 
-const PROBE_MS = 4000;
+const PROBE_MS = 15000;
 const LOOPBACK = /^(127\.0\.0\.1|\[::1\]|(.+\.)?localhost)$/;
 
 /** Open an app in a new tab of the browser, once it is there. `fragment` begins with `#`. */

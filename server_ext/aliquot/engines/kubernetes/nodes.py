@@ -24,7 +24,7 @@ from aliquot.model.topology import Topology
 log = logging.getLogger("aliquot")
 
 _WAIT_FOR_CLUSTER = 10
-_TIDYING = 3
+_TIDYING = 10
 
 
 @dataclass
