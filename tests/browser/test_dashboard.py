@@ -112,12 +112,12 @@ def team(tmp_path_factory, built_driver, browser):
             server.files(keys["ann"]).pipe("images/shard", bytes(3 << 20))
             ann.cache.warm("images", ["trial"])
             with opened(browser, server) as lab:
+                lab.page.evaluate("jupyterapp.shell.collapseLeft()")
                 yield SimpleNamespace(site=site, server=server, lab=lab, bob=bob, keys=keys)
 
 
 def test_the_dashboard_shows_who_holds_what_and_what_was_used(team):
     lab = team.lab
-    lab.command("application:toggle-left-area")
     nodes = lab.view("Nodes")
     expect(lab.board.get_by_label("The cluster now")).to_contain_text("GPUs granted3 of 6")
     trial, real = (nodes.get_by_role("region", name=f"Node {n}") for n in ("trial", "workstation"))

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -17,8 +16,8 @@ import aliquot
 from tests.support.accounts import FIRST_UID, with_people
 from tests.support.browser import Lab
 from tests.support.ports import free_port
-from tests.support.site import BIN, ONE_GPU, Site
-from tests.support.waiting import eventually
+from tests.support.site import BIN, ONE_GPU, PLAIN_HTTP, Site
+from tests.support.waiting import eventually, kill_descendants
 
 pytestmark = pytest.mark.full
 
@@ -93,7 +92,7 @@ def hub(tmp_path):
         process = site.spawn("jupyterhub", stdout=file, stderr=file)
     url = f"http://127.0.0.1:{ports['public']}/"
     api = httpx.Client(
-        base_url=f"{url}hub/api/", headers={"Authorization": f"token {token}"}, trust_env=False
+        base_url=f"{url}hub/api/", headers={"Authorization": f"token {token}"}, **PLAIN_HTTP
     )
 
     def answers():
@@ -105,9 +104,7 @@ def hub(tmp_path):
         eventually(answers)
         yield SimpleNamespace(site=site, url=url, api=api)
     finally:
-        with suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                child.kill()
+        kill_descendants(process.pid)
         site.close()
         print(log.read_text()[-8000:], *(each.read_text() for each in site.folder.glob("*.log")))
 
@@ -161,7 +158,7 @@ def test_users_groups_and_administrators_follow_the_hub(hub):
 
     def info(token):
         headers = {"Authorization": f"token {token}"}
-        return httpx.get(f"{service}aliquot/api/v1/info", headers=headers, trust_env=False)
+        return httpx.get(f"{service}aliquot/api/v1/info", headers=headers, **PLAIN_HTTP)
 
     assert info(token_of("ann")).json()["projects"] == {"vision": "member"}
     hub.api.request("DELETE", "groups/vision/users", json={"users": ["ann"]}).raise_for_status()

@@ -27,7 +27,8 @@ for step in itertools.count():
 FAILS_ONCE = """
 echo "needle (1) of $ALIQUOT_CLUSTER_HOST with ${TOKEN-nothing}"; seq 100000
 printf '\\033[31m<b>NEEDLE (1)\\n'
-test -e tried && exit; test $ALIQUOT_CLUSTER_HOST = main1 && touch tried && exit 3; sleep 999
+test -e tried && { until test -e seen; do sleep 0.1; done; exit; }
+test $ALIQUOT_CLUSTER_HOST = main1 && touch tried && exit 3; sleep 999
 """
 
 
@@ -71,10 +72,11 @@ def test_a_tab_shows_a_session_as_text_searches_its_logs_and_runs_it_again(share
     tab = lab.tab
     expect(tab.get_by_role("heading", level=2)).to_have_text(HTML)
     expect(lab.page.locator(".lm-TabBar-tab.jp-mod-current")).to_have_text(HTML)
+    (work / "seen").touch()
+    expect(lab.toast(f"{HTML} has succeeded.")).to_be_visible()
     history = tab.get_by_role("region", name="History")
     expect(history).to_contain_text(re.compile("Succeeded · attempt 2.*exited with code 3"))
     expect(tab.get_by_role("region", name="Members")).to_contain_text("sub1 on demo-")
-    expect(lab.toast(f"{HTML} has succeeded.")).to_be_visible()
 
     tab.get_by_role("tab", name="Overview").press("ArrowLeft")
     expect(tab.get_by_role("tabpanel")).to_contain_text(f"SecretsTOKENLabels{HTML}={HTML}")

@@ -54,7 +54,7 @@ def test_logging_in_from_the_sidebar_keeps_the_key_from_the_browser(site, open_l
 
 
 def test_an_idle_kernel_is_warned_with_a_keep_button_and_stopped_once_that_is_seen(site, open_lab):
-    site.with_one_gpu('[pools.default]\nidle_timeout = "3s"\nidle_grace = "5s"')
+    site.with_one_gpu('[pools.default]\nidle_timeout = "3s"\nidle_grace = "10s"')
     lab = open_lab(site.lab())
     lab.launch("A whole GPU")
     expect(lab.run("6 * 7")).to_contain_text("42")

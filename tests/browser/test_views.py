@@ -60,6 +60,9 @@ def test_the_card_goes_from_waiting_to_done_and_the_form_starts_ranks(site, open
     expect(card).to_contain_text("epoch 2")
     expect(card.get_by_role("button")).to_have_count(0)
 
+    expect(
+        lab.run("import aliquot.notebook.views.card as c; c._TO_CONFIRM = 600; 7")
+    ).to_contain_text("7")
     form.get_by_role("button", name="Stop").click()
     form.get_by_role("button", name="Click again to stop it").click()
     expect(form).to_contain_text("cancelled")

@@ -34,7 +34,8 @@ def test_a_session_keeps_its_version_and_the_next_gets_only_the_difference(pair,
 
     pair.user.cache.warm(name, ["a"], pin=True)
     pair.user.vfolders.remove(name)
-    eventually(lambda: not list(pair.state().glob("process/cache/**/same")))
+    folder = pair.state() / "process/cache"  # A glob fails on what vanishes under it.
+    eventually(lambda: not any("same" in files for _, _, files in os.walk(folder)))
 
 
 def test_a_copy_is_filled_from_the_cache_and_its_unsent_writes_outlast_eviction(pair):

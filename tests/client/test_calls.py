@@ -1,5 +1,6 @@
 """Functions as sessions, and any session's result."""
 
+import atexit
 import os
 import signal
 import sys
@@ -37,11 +38,14 @@ def test_a_function_of_a_local_module_and_a_large_argument(client, tmp_path, mon
     assert client.call(__import__("mirror").flip, data).result(60) == data[::-1]
 
 
-def test_the_first_exception_is_raised_with_its_traceback_and_stops_the_rest(client):
+def test_the_first_exception_is_raised_with_its_traceback_and_stops_the_rest(client, tmp_path):
     def work():
-        if (rank := os.environ["RANK"]) == "1":
-            raise KeyError("missing")
-        return time.sleep(1000) if rank == "2" else "done"
+        if (rank := os.environ["RANK"]) == "0":
+            atexit.register((tmp_path / "recorded").touch)
+            return "done"
+        while rank == "2" or not (tmp_path / "recorded").exists():
+            time.sleep(0.1)
+        raise KeyError("missing")
 
     job = client.call(work, members=3)
     with pytest.raises(KeyError, match="missing") as raised:

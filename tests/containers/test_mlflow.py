@@ -14,10 +14,12 @@ pytestmark = pytest.mark.full
 
 PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin"
 RANK = """
-import os, mlflow
-with mlflow.start_run():
+import os, time, mlflow
+with mlflow.start_run() as run:
     mlflow.log_metric(f"rank{os.environ['RANK']}", 1)
     mlflow.log_text(os.environ["GREETING"], f"{os.environ['RANK']}.txt")
+    while not any("sub1" in name for name in mlflow.get_run(run.info.run_id).data.metrics):
+        time.sleep(1)  # A member that ends between two samples is in none.
 """
 LOGIN = dict(zip(("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"), ADMIN, strict=True))
 ASK = """

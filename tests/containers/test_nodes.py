@@ -75,7 +75,7 @@ def test_a_pool_chooses_an_image_a_runtime_and_host_networking(site, lab, docker
     pool = f'[pools.default]\nimage = "{SMALL_IMAGE}"\nruntime = "second"\nnetwork = "host"'
     site.with_hosts(lab, docker.name, more=pool)
     script = "echo $NCCL_SOCKET_IFNAME $(grep sub1 /etc/hosts); sleep 99"
-    session = site.client().session(
+    session = site.start_controller().session(
         site.cli("run", "-d", "--members", 2, "sh", "-c", script).stdout.strip()
     )
     output = eventually(lambda: session.logs(member="main1"))

@@ -197,7 +197,8 @@ def test_a_killed_controller_loses_no_member_output_or_file(two_nodes):
     session = detach(two_nodes, script=script)
     in_state(session, "running")
     two_nodes.kill_controller()
-    two_nodes.cli("exec", session.id, "--", "sh", "-c", "touch go")
+    two_nodes.cli("exec", session.id, "true")
+    two_nodes.spawn("aliquot", "exec", session.id, "touch", "go")  # The member's end may end it.
     two_nodes.cli("wait", session.id, code=4)
     assert session.logs() == "ready\nafter\n"
     assert [path.name for path in session.download(two_nodes.work)] == ["go", "result"]

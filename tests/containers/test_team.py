@@ -39,6 +39,7 @@ def team(tmp_path_factory, lab, dockers):
         f'[nodes.h1]\nengine = "docker"\naddress = "ssh://h1"\nshared = ["{nas}"]\n'
     )
     site.server, site.nas = site.serve(), nas
+    site.start_controller()
     site.keys = {"ann": site.add_user("ann", unix={"uid": 4401, "gid": 4402, "groups": [4400]})}
     site.keys["bob"] = site.add_user("bob")
     site.ann, site.bob = map(site.server.client, site.keys.values())
@@ -138,6 +139,7 @@ def test_nobody_is_mapped_to_a_nodes_ssh_account_or_dockers_group(site, lab, doc
     host.run("sh", "-c", "id ops || useradd --uid 4500 --groups docker --password '*' ops")
     site.variables["PATH"] = lab.path_before(site.variables["PATH"])
     site.configure('[nodes.h2]\nengine = "docker"\naddress = "ssh://ops@h2"\n')
+    site.start_controller()
     assert "logs in to h2" in site.cli("user", "add", "ann", "--unix", "4500:4500", code=2).stderr
     group = host.run("stat", "-c", "%g", "/run/docker.sock")
     assert (

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -114,37 +115,52 @@ def test_each_user_works_as_themselves_and_has_their_dot_folders_at_home(farm):
     assert int(succeeded(run_in(client, script, "bound", **on("h2")))) != os.getuid()
 
 
-@pytest.mark.parametrize("fault", ["controller", "store"])
-def test_a_fault_in_the_middle_of_writing_back_loses_nothing(farm, fault):
+@contextmanager
+def writing_back_loses_nothing(farm):
     name = new_vfolder(farm.user, volume="s3")
     command = "sh", "-ec", f"cd $ALIQUOT_VFOLDERS; {MANY.format(name)}"
     job = farm.user.submit(command, mounts=[name])
     eventually(lambda: farm.user.vfolders.get(name).files)
-    if fault == "controller":
-        farm.kill_controller()
-        farm.start_controller()
-    else:
-        farm.store.crash()
-        assert (job.state, job.info.phase) == ("stopping", "writing-back")
-        farm.store.start()
+    yield job
     succeeded(job)
     assert (contents(farm.fs, name), job.info.notes) == (ALL, [])
+
+
+def test_a_controller_that_dies_in_the_middle_of_writing_back_loses_nothing(farm):
+    with writing_back_loses_nothing(farm):
+        farm.kill_controller()
+        farm.start_controller()
+
+
+def test_a_store_that_dies_in_the_middle_of_writing_back_loses_nothing(farm):
+    def it_died_before_the_last_file():
+        with writing_back_loses_nothing(farm) as job:
+            farm.store.crash()
+            try:
+                eventually(lambda: (it := job.info).phase == "writing-back" or it.state.ended)
+                return job.state == "stopping"
+            finally:
+                farm.store.start()
+
+    eventually(it_died_before_the_last_file)
 
 
 def test_a_lost_attempt_no_longer_writes_back_but_its_work_is_kept(farm, dockers):
     name = new_vfolder(farm.user)
     script = (
-        f"cd $ALIQUOT_VFOLDERS/{name}; echo ready; [ $ALIQUOT_ATTEMPT = 2 ] || sleep 5; "
+        f"cd $ALIQUOT_VFOLDERS/{name}; echo ready; "
+        "until [ $ALIQUOT_ATTEMPT = 2 ] || [ -e /tmp/go ]; do sleep 0.1; done; "
         "printf $ALIQUOT_ATTEMPT > model; [ $ALIQUOT_ATTEMPT = 2 ] || sleep 600"
     )
     job = farm.user.submit(["sh", "-c", script], mounts=[name], retries=1)
     eventually(job.logs)
-    host = next(each.host for each in dockers if each.name == job.info.members[0].node)
-    host.set_connected(False)
+    docker = next(each for each in dockers if each.name == job.info.members[0].node)
+    docker.host.set_connected(False)
     try:
+        docker("exec", f"aliquot-{job.id}-1-main1", "touch", "/tmp/go")
         succeeded(job)
     finally:
-        host.set_connected(True)
+        docker.host.set_connected(True)
     eventually(lambda: not farm.user.vfolders.get(name).unsent)
     assert contents(farm.fs, name) == {"model": b"2", f"conflict-{job.id}-1-main1/model": b"1"}
     assert "had been given up" in job.refresh().info.notes[0]

@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ from aliquot.model.config import Prices
 from aliquot.model.quantities import GiB
 from aliquot.model.resources import Resources
 from tests.support.records import queued, ran
-from tests.support.site import until_file
+from tests.support.site import pid_of, until_file
 from tests.support.waiting import eventually, in_state
 
 NEW_YEAR, HOUR = datetime(2025, 1, 1, tzinfo=UTC).timestamp(), 3600
@@ -53,7 +54,9 @@ def test_real_use_and_energy_are_measured_and_survive_a_restart(gpu_site):
     gpu_site.driver.set(0, busy=40, milliwatts=300_000)
     client = gpu_site.start_controller()
     job = gpu_site.hold(1024, gpu=0.5)
-    eventually(lambda: (rows := client.usage()) and rows[0].gpu_hours_measured > 2 / HOUR)
+    pid_of(job)
+    enough = 2 + time.time() - job.info.created_at.timestamp()  # To outweigh its idle start.
+    eventually(lambda: (rows := client.usage()) and rows[0].gpu_hours_measured > enough / HOUR)
     job.stop()
     gpu_site.cli("shutdown")
     (row,) = gpu_site.start_controller().usage()

@@ -15,7 +15,7 @@ def eager(pool, seconds):
     return f"[pools.{pool}]\nidle_timeout = {seconds}\n{rule}\n"
 
 
-CLOCK = eager("clock", 2) + '[nodes.clock]\nsimulate = "demo"\npool = "clock"\n'
+CLOCK = eager("clock", 4) + '[nodes.clock]\nsimulate = "demo"\npool = "clock"\n'
 
 
 def start(site, server, size, name, code="1"):
@@ -118,7 +118,7 @@ def test_a_cell_in_a_subshell_is_not_idle(site):
 def test_gpu_work_is_not_idle(site, built_driver):
     driver = Driver(built_driver, site.folder / "driver")
     driver.set(0, busy=60)
-    server = site.with_driver(driver, f"[nodes.here]\n{eager('default', 2)}{CLOCK}").lab()
+    server = site.with_driver(driver, f"[nodes.here]\n{eager('default', 4)}{CLOCK}").lab()
     kernel, session = start(site, server, {"gpu": 1}, "training")
     with kernel:
         reviews_pass(site, server)

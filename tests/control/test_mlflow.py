@@ -35,7 +35,7 @@ def test_a_run_has_its_sessions_status_use_and_bill(gpu_site, tmp_path):
             return client.submit(command, mlflow="story", **options)
 
         def run_of(session):
-            return tracking.run(session.info.mlflow.run_id)
+            return tracking.run(eventually(lambda: session.info.mlflow.run_id))
 
         neighbour = site.hold(6000, gpu=0.75)
         holder = site.hold(2560, gpu=0.25, mlflow="story", name="holder")

@@ -114,11 +114,12 @@ def test_use_is_recorded_through_a_restart_and_kept_after_the_end(gpu_site):
     gpu_site.start_controller()
     job = gpu_site.hold(2048, gpu=1, memory="2GiB")
     pid_of(job)
+    held = int(time.time() - job.info.created_at.timestamp()) // 2 + 1  # A point spans 2 s.
 
     def member():
         return gpu_site.api("GET", f"sessions/{job.id}/series")["members"][0]
 
-    first = eventually(lambda: len(points := member()["points"]) > 2 and points)[1]
+    first = eventually(lambda: len(points := member()["points"]) > held + 1 and points)[held]
     assert (first["gpu"], first["gpu_memory"]) == (0.4, 2 * GiB)
     gpu_site.cli("shutdown")
     gpu_site.driver.set(0, busy=70)
@@ -127,7 +128,7 @@ def test_use_is_recorded_through_a_restart_and_kept_after_the_end(gpu_site):
     job.stop()
     gpu_site.cli("shutdown")
     assert "0.70 GPU, 2 GiB of GPU memory" in gpu_site.cli("show", job.id).stdout
-    assert (member()["points"][1], member()["held"]["memory"]) == (first, 2 * GiB)
+    assert (member()["points"][held], member()["held"]["memory"]) == (first, 2 * GiB)
     points = gpu_site.api("GET", "series?period=5m")["points"]
     assert any(each["granted"]["gpu"] for each in points)
 

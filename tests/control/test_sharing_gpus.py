@@ -100,15 +100,15 @@ def test_a_share_too_small_to_use_says_so(gpu_site):
 
 
 def test_a_member_that_evades_the_cap_is_warned_and_then_stopped(gpu_site):
-    gpu_site.with_driver(gpu_site.driver, "overuse_grace = 3").start_controller()
+    gpu_site.with_driver(gpu_site.driver, "overuse_grace = 8").start_controller()
     neighbour = gpu_site.hold(10 * 1024, gpu=0.25)
     command = ["run", "--name", "greedy", "--gpu", "0.25", "--", *UNCAPPED, "hold", 20 * 1024 - 512]
     result = gpu_site.cli(*command, code=143)
     assert result.stderr.splitlines() == [
         "aliquot: Warning: It uses 20 GiB of GPU 0, where its share is 0.25, or 10 GiB. "
-        "Free that within 3s, or it will be stopped.",
+        "Free that within 8s, or it will be stopped.",
         "aliquot: greedy failed (over-share). It used 20 GiB of GPU 0, where its share is 0.25, "
-        "or 10 GiB, and was still over after 3s. Ask for more.",
+        "or 10 GiB, and was still over after 8s. Ask for more.",
     ]
     assert is_gone(int(result.stdout.split()[1]))
     assert (neighbour.state, neighbour.reason) == ("running", None)

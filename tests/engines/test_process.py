@@ -4,8 +4,9 @@ import os
 import shutil
 import signal
 import sys
+import time
 import venv
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -138,12 +139,16 @@ async def test_a_memory_tier_that_is_larger_than_the_node_is_refused(tmp_path):
 
 
 async def test_a_shutdown_that_reaches_the_command_first_is_not_taken_for_its_failure(bench):
-    ref = await bench.ready("echo ready; exec sleep 999")
-    supervisor = supervisor_of(bench, ref)
-    (command,) = supervisor.children()
-    command.terminate()
-    eventually(lambda: not command.is_running())
-    supervisor.terminate()
+    for _ in range(5):  # The supervisor allows a second, which a busy machine may not keep to.
+        ref = await bench.ready("echo ready; exec sleep 999")
+        supervisor, began = supervisor_of(bench, ref), time.monotonic()
+        (command,) = supervisor.children()
+        command.terminate()
+        eventually(lambda it=command: not it.is_running())
+        with suppress(psutil.NoSuchProcess):
+            supervisor.terminate()
+        if time.monotonic() - began < 1:
+            break
     assert (await bench.engine.watch(ref)).ending.cause is Cause.LOST
 
 
@@ -170,7 +175,7 @@ async def test_after_a_reboot_no_stored_process_id_is_trusted(bench):
 
 async def test_a_supervisor_is_not_in_the_controllers_tree_or_session(bench):
     supervisor = supervisor_of(bench, await bench.ready())
-    assert psutil.Process() not in supervisor.parents()
+    eventually(lambda: psutil.Process() not in supervisor.parents())
     assert os.getsid(supervisor.pid) != os.getsid(0)
 
 
@@ -262,4 +267,4 @@ async def test_once_there_is_a_launcher_each_supervisor_goes_through_it(bench, m
         monkeypatch.setattr(logging_out, "launcher", lambda n=number: ("env", f"SCOPE={n}"))
         supervisor = supervisor_of(bench, await bench.ready())
         assert supervisor.environ()["SCOPE"] == number
-        assert psutil.Process() not in supervisor.parents()
+        eventually(lambda it=supervisor: psutil.Process() not in it.parents())

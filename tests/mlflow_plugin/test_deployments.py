@@ -4,12 +4,11 @@ import json
 
 import mlflow
 import numpy
-import psutil
 import pytest
 from mlflow.deployments import get_deploy_client
 from mlflow.exceptions import MlflowException
 
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, kill_descendants
 from tests.web.test_services import under_load
 
 MODEL = """
@@ -50,8 +49,7 @@ def test_a_model_answers_while_a_replica_is_killed_and_while_it_is_updated(site,
     with under_load(predict, callers=1) as answers:
         eventually(lambda: answers)
         (status,) = site.state().glob(f"process/members/{victim.id}*/status.json")
-        for process in psutil.Process(json.loads(status.read_text())["pid"]).children(True):
-            process.kill()
+        kill_descendants(json.loads(status.read_text())["pid"])
         assert victim.wait().state == "failed"
         config = {"replicas": 1}
         deployments.update_deployment("times", saved(site.work, 3), config=config)

@@ -17,7 +17,7 @@ from aliquot.client.destination import find_destination
 from aliquot.client.tunnel import LocalPort
 from aliquot.server.api.routing import ROUTES
 from tests.engines.conformance import ECHO_SERVER
-from tests.support.site import until_file
+from tests.support.site import PLAIN_HTTP, until_file
 from tests.support.waiting import eventually
 
 API = "aliquot/api/v1"
@@ -48,15 +48,12 @@ def test_the_openapi_document_is_valid_and_has_every_route(server):
 )
 def test_nothing_but_a_valid_key_will_do(server, header):
     headers = {} if header is None else {"Authorization": header}
-    reply = httpx.get(f"{server.url}{API}/info", headers=headers, trust_env=False)
+    reply = httpx.get(f"{server.url}{API}/info", headers=headers, **PLAIN_HTTP)
     assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthenticated")
 
 
 def test_a_key_in_the_url_counts_for_nothing(server):
-    assert (
-        httpx.get(f"{server.url}{API}/info?token={server.token}", trust_env=False).status_code
-        == 401
-    )
+    assert server.ask("GET", f"info?token={server.token}", None).status_code == 401
 
 
 @pytest.mark.parametrize(

@@ -245,6 +245,7 @@ def test_listeners_that_never_read_cost_no_more_as_events_go_by_and_miss_nothing
             held.enter_context(closing(line))
             assert status == 101
         late = held.enter_context(server.open("events", key))
+        late.recv(PATIENCE)  # From now on it is owed every event.
         job = server.ask("POST", "sessions", key, {"command": ["true"], **large}).json()["id"]
         before = memory_of(server)
 

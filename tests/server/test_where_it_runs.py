@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.site import pid_of, until_file
+from tests.support.site import PLAIN_HTTP, pid_of, until_file
 from tests.support.waiting import eventually, in_state, is_gone
 
 API = "aliquot/api/v1"
@@ -173,7 +173,7 @@ def test_a_broken_aliquot_stops_neither_jupyter_nor_plain_kernels_and_recovers(s
 def test_jupyterlab_takes_its_own_login_or_a_key_and_a_key_is_no_login(site):
     server = site.lab()
     key = {"Authorization": f"token {site.api('POST', 'keys', {})['key']}"}
-    with httpx.Client(base_url=server.url, trust_env=False) as stranger:
+    with httpx.Client(base_url=server.url, **PLAIN_HTTP) as stranger:
         assert stranger.get(f"{API}/sessions").status_code == 401
         assert stranger.get("aliquot/jupyter/kernelspecs", headers=key).status_code == 401
         assert stranger.get("api/kernels", headers=key).status_code == 403

@@ -95,17 +95,20 @@ class Lab:
         )
 
     def close_notebook(self):
-        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        """Saving would not rule out the question: JupyterLab may change a new one afterwards."""
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.model.dirty = true")
         self.command("application:close")
+        self.answer("Discard")
 
     def run(self, code):
         """Run code in the last cell, and return that cell's output area."""
         cells = self.notebook.locator(".jp-CodeCell")
         expect(cells.last).to_be_visible()
-        cell = cells.nth(cells.count() - 1)
+        cell = cells.nth((count := cells.count()) - 1)
         cell.locator(".cm-content").click()
         self.page.keyboard.insert_text(code)
         self.page.keyboard.press("Shift+Enter")
+        expect(cells.nth(count)).to_be_attached()
         return cell.locator(".jp-OutputArea")
 
     def row(self, name):

@@ -74,7 +74,8 @@ class Server:
     def open(self, path, key, prefix="aliquot/api/v1/"):
         headers = {"Authorization": f"token {key}"} if key else {}
         url = self.url.replace("http", "ws", 1) + prefix + path
-        return connect(url, additional_headers=headers, proxy=None, max_size=None)
+        patient = {"open_timeout": 60, "ping_interval": None, "max_size": None}
+        return connect(url, additional_headers=headers, proxy=None, **patient)
 
     def kernelspec(self, **size):
         return self.http.post("aliquot/jupyter/kernelspecs", json=size).json()

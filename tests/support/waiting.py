@@ -1,4 +1,5 @@
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -27,6 +28,14 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def kill_descendants(pid):
+    """The end of one may take others with it."""
+    with suppress(psutil.NoSuchProcess):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                descendant.kill()
 
 
 _ENDED = ("succeeded", "failed", "cancelled")

@@ -11,11 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
 import s3fs
 
 from tests.support.ports import free_port
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, kill_descendants
 from tests.testbeds.hosts import run
 
 _MINIO = Path(__file__).parents[2] / "build/minio/bin/minio"
@@ -51,10 +50,7 @@ class _Server:
         eventually(is_up)
 
     def crash(self):
-        with suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(self._process.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()
+        kill_descendants(self._process.pid)
         self._process.kill()
         self._process.wait()
 
@@ -95,7 +91,7 @@ class Minio(_Server):
         url = f"{self.options['endpoint_url']}/minio/metrics/v3/api/requests"
         found = re.search(
             r'minio_api_requests_total\{name="GetObject".*\} (.*)',
-            httpx.get(url, trust_env=False).text,
+            httpx.get(url, trust_env=False, timeout=60).text,
         )
         return int(float(found[1])) if found else 0
 

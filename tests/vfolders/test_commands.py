@@ -3,7 +3,15 @@
 import os
 
 from tests.support.vfolders import ODD_NAMES, contents, new_vfolder
-from tests.support.waiting import eventually
+
+KILLED_AFTER_ONE_PIECE = """
+import os
+from aliquot.cli.start import main
+from aliquot.client.vfolders.tree import _Upload
+send = _Upload._send
+_Upload._send = lambda upload: (send(upload), os.kill(os.getpid(), 9))
+main()
+"""
 
 
 def test_from_a_file_to_a_job_and_back(site):
@@ -39,18 +47,15 @@ def test_from_a_file_to_a_job_and_back(site):
 
 def test_a_large_upload_resumes_unless_its_file_has_changed(plain):
     name, file = new_vfolder(plain.user), plain.work / f"large-{os.getpid()}"
-    uploads = plain.home / "vfolders" / plain.user.vfolders.get(name).id / "uploads"
     for is_changed in (False, True):
-        file.write_bytes(os.urandom(1 << 20) * 120)
-        cut_off = plain.spawn("aliquot", "fs", "cp", file, f"vfolder://{name}/x")
-        eventually(lambda: any(each.stat().st_size for each in uploads.glob("*")))
-        cut_off.kill()
-        cut_off.wait()
+        file.write_bytes(os.urandom(1 << 20) * 20)
+        words = "fs", "cp", file, f"vfolder://{name}/x"
+        plain.run("python", "-c", KILLED_AFTER_ONE_PIECE, *words, code=-9)
         assert contents(plain.fs, name) == {}
         if is_changed:
             with file.open("r+b") as opened:
                 opened.write(b"changed")
-        said = plain.cli("fs", "cp", file, f"vfolder://{name}/x").stderr
+        said = plain.cli(*words).stderr
         assert ("Resuming" in said) != is_changed
         assert plain.fs.cat(f"{name}/x") == file.read_bytes()
         plain.fs.rm(f"{name}/x")

@@ -40,6 +40,9 @@ def test_what_one_job_does_to_a_folder_the_next_finds(place):
     read, names = succeeded(run_in(place.user, script, f"{name}:ro")).split("inner")
     assert (read, {"gone", "move", "odd"} & set(names.split())) == ("/etc\noldnewoldfile", set())
     assert contents(fs, f"{name}/even") == {odd: odd.encode() for odd in ODD_NAMES}
+    found = fs.find(name, detail=True).values()
+    listed = sum(each["size"] for each in found if not each.get("islink"))
+    eventually(lambda: place.user.vfolders.get(name).size == listed)
     assert place.user.vfolders.get(name).size == place.user.vfolders.get(name, measure=True).size
     assert not [*place.state().glob("journals/*"), *place.state().glob("process/copies/*")]
 
@@ -187,7 +190,7 @@ def test_writes_past_the_quota_fail_the_session_and_wait_on_its_node(plain):
 def test_a_bound_mount_past_its_quota_takes_no_more_writers(plain):
     name = new_vfolder(plain.user, quota="100B")
     succeeded(run_in(plain.user, f"head -c 200 /dev/zero > {name}/x", name))
-    assert plain.user.vfolders.get(name).size == 200
+    eventually(lambda: plain.user.vfolders.get(name).size == 200)
     with pytest.raises(aliquot.Conflict, match="mount it with `:ro`"):
         run_in(plain.user, "true", name)
 

@@ -235,7 +235,8 @@ def test_a_template_runs_on_the_share_outlasts_the_controller_and_is_revived(tea
     team.ann.apps.ticket(app.id)
     revived = browser.http.get("/").json()["pid"]
     team.ann.apps.close(app.id)
-    assert (is_gone(revived), browser.http.get("/").status_code) == (True, 404)
+    assert browser.http.get("/").status_code == 404
+    eventually(lambda: is_gone(revived))
     in_state(job, "running")
 
 
