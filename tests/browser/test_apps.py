@@ -21,6 +21,10 @@ writer.close()
 print("written")
 time.sleep(999)
 """
+FIRST_CLICK_RUNS_OUT = """() => {
+    window.clicks = 0;
+    Object.defineProperty(navigator.userActivation, 'isActive', { get: () => ++clicks > 1 });
+}"""
 
 
 def open_app(lab, session, title, **fields):
@@ -68,7 +72,11 @@ def test_tensorboard_mlflow_and_jupyterlab_open_on_host_names_of_their_own(site,
     mlflow.close()
 
     inner = site.client().apps.open(job.id, "jupyterlab")
+    probes = []
+    lab.page.on("request", lambda it: it.url.endswith("/.aliquot/here") and probes.append(it))
+    lab.page.evaluate(FIRST_CLICK_RUNS_OUT)
     page = lab.opened_by(lab.sidebar.get_by_role("button", name="Open JupyterLab of train"))
+    assert (lab.page.evaluate("clicks") > 1, len(probes)) == (True, 1)
     expect(page.locator(".jp-DirListing-item", has_text="runs")).to_be_attached()
     assert "/lab/workspaces/aliquot-app" in page.url
     assert lab.page.request.get(f"http://127.0.0.1:{inner.port}/api/contents").status == 403

@@ -9,17 +9,23 @@ import { App, ServingApi } from '../api/serving';
 const PROBE_MS = 15000;
 const LOOPBACK = /^(127\.0\.0\.1|\[::1\]|(.+\.)?localhost)$/;
 
-/** Open an app in a new tab of the browser, once it is there. `fragment` begins with `#`. */
+/**
+ * Open an app in a new tab of the browser, once it is there. `fragment` begins with `#`.
+ * A second click does not `probe` again, since that may again take longer than a click counts.
+ */
 export async function enter(
   api: ServingApi,
   title: string,
   coming: Promise<App>,
-  fragment = ''
+  fragment = '',
+  probe = localOrigin
 ): Promise<void> {
   const id = Notification.emit(`Opening ${title}…`, 'in-progress', { autoClose: false });
   try {
     const app = await coming;
-    const url = await addressOf(api, app);
+    const { label, path, origin } = await api.ticket(app.id);
+    const found = origin ?? (await probe(api, label));
+    const url = found ? found + path : onJupytersOrigin(api, label);
     if (url === null) {
       Notification.dismiss(id);
       await explainForwarding(app);
@@ -28,7 +34,8 @@ export async function enter(
       window.open(url + fragment, '_blank', 'noopener,noreferrer');
     } else {
       // So long after a click, the browser would block a new tab.
-      const again = () => void enter(api, title, Promise.resolve(app), fragment);
+      const again = () =>
+        void enter(api, title, Promise.resolve(app), fragment, () => Promise.resolve(found));
       const actions = [{ label: 'Open', displayType: 'accent' as const, callback: again }];
       Notification.update({ id, message: `${title} is ready.`, type: 'success', actions });
     }
@@ -40,13 +47,8 @@ export async function enter(
   }
 }
 
-/** Null if this browser has no way to it. */
-async function addressOf(api: ServingApi, app: App): Promise<string | null> {
-  const { label, path, origin } = await api.ticket(app.id);
-  const found = origin ?? (await localOrigin(api, label));
-  if (found) {
-    return found + path;
-  }
+/** Null unless this server has opted in. */
+function onJupytersOrigin(api: ServingApi, label: string): string | null {
   const sharesOrigin = PageConfig.getOption('aliquotSharesOrigin') === 'true';
   return sharesOrigin ? `${urlOf(api.settings, `aliquot/apps/${label}`)}/` : null;
 }
