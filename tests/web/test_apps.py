@@ -1,6 +1,8 @@
 import hashlib
 import os
 import socket
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -235,8 +237,9 @@ def test_a_template_runs_on_the_share_outlasts_the_controller_and_is_revived(tea
     team.ann.apps.ticket(app.id)
     revived = browser.http.get("/").json()["pid"]
     team.ann.apps.close(app.id)
+    with suppress(OSError):  # It may not be a zombie yet, but it has given up its memory.
+        assert Path(f"/proc/{revived}/environ").read_bytes() == b""
     assert browser.http.get("/").status_code == 404
-    eventually(lambda: is_gone(revived))
     in_state(job, "running")
 
 

@@ -8,8 +8,9 @@ import httpx
 import pytest
 
 import aliquot
+from aliquot.client.services import AsyncServices
 from tests.support.programs import ECHO
-from tests.support.site import PLAIN_HTTP
+from tests.support.site import PLAIN_HTTP, until_file
 from tests.support.waiting import eventually
 
 SERVER = [*ECHO, "{port}"]
@@ -99,13 +100,22 @@ def time_of_exit(session):
     return next(each.time for each in session.history() if each.state == "stopping")
 
 
-def test_an_update_that_never_gets_healthy_is_tried_with_growing_pauses_and_undone(team, services):
+def test_an_update_that_never_gets_healthy_is_tried_with_growing_pauses_and_undone(
+    team, services, tmp_path, monkeypatch
+):
+    async def get_and_let_it_fail(*arguments, get=AsyncServices.get):
+        service = await get(*arguments)
+        (tmp_path / "waiting").touch()
+        return service
+
     services.create("model", [*SERVER, "one"])
     (first,) = services.wait("model").sessions
-    bad = services.update("model", ["sh", "-c", "echo no weights; exit 1"], labels={"try": "bad"})
-    for _ in ("while it is tried", "afterwards"):
+    command = until_file(tmp_path / "waiting", "echo no weights; exit 1")
+    bad = services.update("model", command, labels={"try": "bad"})
+    monkeypatch.setattr(AsyncServices, "get", get_and_let_it_fail)
+    for revision in (None, bad.revision):  # While it is tried, and afterwards.
         with pytest.raises(aliquot.SessionFailed, match=r"(?s)revision 2 was undone.*no weights"):
-            services.wait("model", revision=bad.revision)
+            services.wait("model", revision=revision)
     service = services.wait("model")
     assert (service.state, service.revision, service.rolled_back_from) == ("ready", 1, 2)
     eventually(lambda: services.get("model").sessions == [first])
