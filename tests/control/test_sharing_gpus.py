@@ -232,7 +232,7 @@ def test_top_on_a_terminal_keeps_up_until_ctrl_c(site):
         read_until(b"newcomer")
         top.send_signal(signal.SIGINT)
         read_until(b"\x1b[?1049l")  # The screen is given back.
-    assert (top.wait(), top.stderr.read()) == (130, "")
+        assert (top.wait(), top.stderr.read()) == (130, "")
 
 
 MPS = "[pools.default]\nmps = true"
