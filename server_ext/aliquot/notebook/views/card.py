@@ -25,7 +25,7 @@ class Card:
         self, shell: Any, api: Api, session: SessionView, gang: Gang | None, attention: Attention
     ) -> None:
         self._api, self._gang, self._attention = api, gang, attention
-        self._content = CardContent(session)
+        self._content, self._made_from = CardContent(session), session
         self._body = ipywidgets.HTML()
         self._stop = ipywidgets.Button(description="Stop", icon="stop", layout={"width": "auto"})
         self._stop.on_click(lambda _button: background_loop.schedule(self._on_stop()))
@@ -38,7 +38,8 @@ class Card:
 
     def show(self, session: SessionView) -> None:
         if not self._content.session.state.ended:
-            self._content.session = session
+            if session is not self._made_from:  # The follower may have a later one than that.
+                self._content.session = session
             background_loop.run(self._measure())
             self._draw()
         self._live.show()
