@@ -253,7 +253,7 @@ class AliquotProvisioner(KernelProvisionerBase):
             raise KernelStartError(f"{link.view.name}: {why}")
 
     def _on_change(self, view: SessionView) -> None:
-        if view.state is State.QUEUED and not self._keeper:
+        if view.state is State.QUEUED and self._link and not self._keeper:
             self.log.warning("Waiting for resources (place %s). %s", view.position, view.message)
         elif view.state.ended and self._keeper and self._link and self._has_process:
             self._keeper.ended(str(self.kernel_id))
