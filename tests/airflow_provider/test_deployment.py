@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -211,12 +212,13 @@ def the_token_is_not_to_be_seen(deployment, executed, operated):
     eventually(lambda: "Enduring" in executed("enduring").shown_log())
     lines = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
     assert not TOKEN.search(" ".join([*lines, session.info.model_dump_json(), session.logs()]))
-    holding = [
-        path.parent.name
-        for path in deployment.site.home.rglob("*")
-        if path.is_file() and TOKEN.search(path.read_text("latin-1"))
-    ]
-    assert set(holding) == {"secrets"}
+    holding = set()
+    for folder, _, names in os.walk(deployment.site.home):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):  # Other tasks come and go meanwhile.
+                if path.is_file() and TOKEN.search(path.read_text("latin-1")):
+                    holding.add(path.parent.name)
+    assert holding == {"secrets"}
 
 
 def a_log_comes_from_the_session_where_the_schedulers_folder_is_not(deployment, executed, operated):

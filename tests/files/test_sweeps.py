@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -216,7 +217,10 @@ def test_a_walk_that_is_dropped_leaves_no_thread_or_open_folder(tmp_path, monkey
     make(*(tmp_path / f"{a}/{b}" for a in range(20) for b in range(5)))
 
     def held():
-        paths = (os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd"))
+        paths = []
+        for number in os.listdir("/proc/self/fd"):
+            with suppress(FileNotFoundError):
+                paths.append(os.readlink(f"/proc/self/fd/{number}"))
         return [path for path in paths if path.startswith(str(tmp_path))]
 
     before = set(threading.enumerate())

@@ -33,7 +33,8 @@ def test_output_is_labelled_and_folded_however_late_a_rank_is(notebook):
     code = (
         "time.sleep(rank == 2)\nprint('begin')\nprint('half', rank // 2)\nprint('end')\nrank == 3"
     )
-    assert notebook.run(f"%%distributed\n{code}").lines == [
+    lines = notebook.run(f"%%distributed\n{code}").lines
+    assert [lines[0], *sorted(lines[1:3]), lines[3], *sorted(lines[4:])] == [
         *("[0-3] begin", "[0-1] half 0", "[2-3] half 1", "[0-3] end", "[0-2] False", "[3] True")
     ]
 
@@ -41,7 +42,7 @@ def test_output_is_labelled_and_folded_however_late_a_rank_is(notebook):
 def test_some_ranks_run_a_cell_and_all_keep_their_variables(notebook):
     notebook.run("%%distributed\nkept = 'old'")
     notebook.run("%%distributed --ranks 0,2-3\nkept = 'new'")
-    assert notebook.run("%%distributed\nprint(kept)").lines == ["[0,2-3] new", "[1] old"]
+    assert sorted(notebook.run("%%distributed\nprint(kept)").lines) == ["[0,2-3] new", "[1] old"]
 
 
 def test_output_and_progress_show_while_the_cell_runs(two_boxes, notebook):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from aliquot.notebook.ranks import transcript
 from aliquot.notebook.ranks.numbers import parse_ranks
+from tests.support.machines import seeded
 
 LINES = st.lists(st.sampled_from("abcd"), min_size=1, max_size=4)
 
@@ -29,6 +30,7 @@ def played(steps, *, may_redraw=True):
     return screen.getvalue()
 
 
+@seeded
 @given(st.lists(st.tuples(st.integers(0, 2), LINES, st.booleans())), st.booleans())
 def test_folding_keeps_each_rank_s_lines_and_their_order(steps, may_redraw):
     rows = re.findall(r"\[(.*)\] (.)", played(steps, may_redraw=may_redraw))
@@ -40,6 +42,11 @@ def test_folding_keeps_each_rank_s_lines_and_their_order(steps, may_redraw):
 def test_a_rank_that_lags_behind_lines_of_its_own_is_still_folded():
     steps = [(0, ["one", "mine", "two"], True), (1, ["one", "yours"], True), (1, ["two"], True)]
     assert played(steps) == "[0-1] one\n[0] mine\n[1] yours\n[0-1] two\n"
+
+
+def test_of_lines_that_come_together_the_lower_rank_s_go_first():
+    steps = [(2, ["two"], False), (0, ["zero"], False), (1, ["one"], False)]
+    assert played(steps) == "[0] zero\n[1] one\n[2] two\n"
 
 
 def test_clearing_spares_another_rank_s_long_output():

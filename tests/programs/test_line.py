@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot.programs.line import Line
+from tests.support.machines import seeded
 
 
 async def _connect(notebook, member):
@@ -23,6 +24,7 @@ async def _connect(notebook, member):
     return flying
 
 
+@seeded
 @given(
     st.lists(
         st.tuples(

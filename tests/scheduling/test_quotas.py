@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from aliquot.model.quantities import GiB
 from aliquot.model.team import Quota
 from aliquot.scheduling.quotas import Party
+from tests.support.machines import seeded
 from tests.support.queues import PATIENCE, Pool, node
 
 ANN, BOB, LAB = Party("user", "ann"), Party("user", "bob"), Party("project", "lab")
@@ -98,6 +99,7 @@ def test_small_sessions_cannot_keep_a_large_one_from_its_quota_for_ever():
     assert lab.end("early").where("large")
 
 
+@seeded
 @given(
     st.lists(
         st.tuples(

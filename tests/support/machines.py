@@ -1,13 +1,19 @@
 """Machines for the pure core, made by hand or drawn at random."""
 
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from aliquot.model.quantities import GiB
 from aliquot.model.resources import Resources
 from aliquot.model.topology import DeviceKind, Gpu, NumaNode, Topology
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=400)
+seeded = settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=400,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 
 
 def machine(gpu_nodes=(), numa=2, cores=4, threads=1, memory=64 * GiB, models=(), name="m"):

@@ -1,12 +1,13 @@
 from itertools import count
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot.control.services.rollout import Seen, Standing, next_step
+from tests.support.machines import seeded
 
 
-@settings(deadline=None)
+@seeded
 @given(st.integers(1, 6), st.integers(0, 6), st.integers(0, 2), st.randoms())
 def test_an_update_ends_and_keeps_enough_ready_in_whatever_order_things_happen(
     before, wanted, spare, chance

@@ -1,7 +1,7 @@
 """One cell's output from all its ranks: labelled, and with what is identical shown once.
 
 An entry waits a moment for the other ranks to say the same. If they do so later, a short transcript
-is drawn again, so that what is saved does not depend on which rank was quicker.
+is drawn again, so that what is folded does not depend on which rank was quicker.
 """
 
 import json
@@ -108,7 +108,7 @@ class Transcript:
             yield _Entry({rank}, None, json.dumps(output, sort_keys=True), output)
 
     def _merge(self, rank: int, batch: list[_Entry]) -> None:
-        """Each rank's own order is kept. Where ranks differ, the lower goes first."""
+        """Each rank's own order is kept. Of differing lines not yet shown, the lower's go first."""
         entries, may_redraw = (
             self._entries,
             self._may_redraw and len(self._entries) < _MOST_REFOLDED,
