@@ -199,6 +199,16 @@ class Soak(ExitStack):
                     found.append(len(list(Path(f"/proc/{pid}/fd").iterdir())))
         return found
 
+    def _mounts(self):
+        """This machine's, less those of the testbeds and tests that run beside us."""
+        rows = Path(f"/proc/{self._controller.pid}/mounts").read_text().splitlines()
+        return [
+            point
+            for point in (row.split()[1] for row in rows)
+            if Path(point).is_relative_to(self.site.folder)
+            or not re.search("^/run/netns|/pytest-of-", point)
+        ]
+
     def _resources(self):
         """What must not grow."""
         controller = psutil.Process(self._controller.pid)
@@ -210,7 +220,7 @@ class Soak(ExitStack):
             "sockets": sum(
                 len(list(private_folder().glob(f"docker-{pid}-*"))) for pid in self._pids
             ),
-            "mounts": len(Path(f"/proc/{controller.pid}/mounts").read_text().splitlines()),
+            "mounts": len(self._mounts()),
         }
         helpers = self._spawner_and_supervisors()
         found["spawners and supervisors"] = len(helpers)
