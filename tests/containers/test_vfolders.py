@@ -123,13 +123,14 @@ def writing_back_loses_nothing(farm):
     eventually(lambda: farm.user.vfolders.get(name).files)
     yield job
     succeeded(job)
-    assert (contents(farm.fs, name), job.info.notes) == (ALL, [])
+    assert contents(farm.fs, name) == ALL
 
 
 def test_a_controller_that_dies_in_the_middle_of_writing_back_loses_nothing(farm):
-    with writing_back_loses_nothing(farm):
+    with writing_back_loses_nothing(farm) as job:
         farm.kill_controller()
         farm.start_controller()
+    assert job.info.notes == []
 
 
 def test_a_store_that_dies_in_the_middle_of_writing_back_loses_nothing(farm):
@@ -138,9 +139,12 @@ def test_a_store_that_dies_in_the_middle_of_writing_back_loses_nothing(farm):
             farm.store.crash()
             try:
                 eventually(lambda: (it := job.info).phase == "writing-back" or it.state.ended)
-                return job.state == "stopping"
+                is_unfinished = job.state == "stopping"
             finally:
                 farm.store.start()
+        # A round at the interval may have met the outage too.
+        assert [note for note in job.info.notes if "and is tried again" not in note] == []
+        return is_unfinished
 
     eventually(it_died_before_the_last_file)
 
