@@ -3,12 +3,15 @@
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
 
+from aliquot.client.home import Home
+from aliquot.client.sockets import short_path
 from tests.support.site import PLAIN_HTTP, pid_of, until_file
 from tests.support.waiting import eventually, in_state, is_gone
 
@@ -195,3 +198,18 @@ def test_jupyterlab_with_a_url_attaches_to_that_controller(site, shared_site):
     with server.kernel("aliquot-gpu-0.5") as kernel:
         assert kernel.run("6 * 7") == "42"
     assert not site.is_served()
+
+
+def test_a_caller_that_hangs_up_before_it_is_heard_causes_no_error(site):
+    client = site.with_one_gpu().start_controller()
+    controller = psutil.Process(site.controller_pid())
+    with short_path(Home(site.home).socket_file) as address:
+        for route in ("info", "events"):
+            with socket.socket(socket.AF_UNIX) as line:
+                line.connect(address)
+                client.nodes()  # So it has been accepted.
+                controller.suspend()
+                line.sendall(f"GET /{API}/{route} HTTP/1.1\r\nHost: here\r\n\r\n".encode())
+            controller.resume()
+    assert client.sessions() == []
+    assert "Traceback" not in (site.state() / "controller.log").read_text()

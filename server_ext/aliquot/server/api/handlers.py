@@ -38,7 +38,9 @@ class Authenticated(JsonErrors):
 
     async def prepare(self) -> None:
         is_public = self.routes and all(r.access is Access.PUBLIC for r in self.routes.values())
-        peer: socket.socket = self.request.connection.stream.socket  # type: ignore[union-attr]
+        peer: socket.socket | None = self.request.connection.stream.socket  # type: ignore[union-attr]
+        if peer is None:  # The caller has hung up already, and took who they were with them.
+            raise web.Finish
         self._is_own_account = self.settings["trusts_account"] and peer_of(peer).uid == os.getuid()
         principal = NOBODY
         if not is_public:
