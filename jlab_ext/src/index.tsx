@@ -21,7 +21,7 @@ import { addDashboard } from './dashboard';
 import { aliquotIcon, launcherIconUrl } from './icon';
 import { addJobCommands } from './jobCommands';
 import { addKernelCommands } from './kernelCommands';
-import { announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
+import { announceEarlyFailure, announceKernelEndings, cancelWaitingOnClose } from './kernelNews';
 import { addLoginCommands } from './loginCommands';
 import { addMlflowCommands } from './mlflowCommands';
 import { addNodeCommands } from './nodeCommands';
@@ -107,6 +107,7 @@ function activate(
 
   app.docRegistry.addWidgetExtension('Notebook', {
     createNew: (panel: NotebookPanel) => {
+      announceEarlyFailure(panel);
       cancelWaitingOnClose(context, panel);
       const chip = ReactWidget.create(<KernelChip context={context} panel={panel} />);
       if (!panel.toolbar.insertBefore('kernelName', 'aliquot', chip)) {

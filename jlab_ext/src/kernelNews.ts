@@ -1,5 +1,6 @@
-import { Notification } from '@jupyterlab/apputils';
+import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
 import { NotebookPanel } from '@jupyterlab/notebook';
+import { createElement } from 'react';
 
 import { Context, documentOf } from './context';
 import { hasEnded, sessionOfKernel } from './store';
@@ -30,6 +31,20 @@ export function announceKernelEndings(context: Context): void {
       }
     }
   });
+}
+
+/**
+ * JupyterLab says why a kernel did not start only if it sees the kernel die. It begins to look two
+ * requests after it has asked for the kernel, and over a slow connection that is too late.
+ */
+export function announceEarlyFailure(panel: NotebookPanel): void {
+  panel.sessionContext.sessionChanged.connect((_, { newValue: session }) => {
+    const kernel = session?.kernel;
+    if (kernel?.status === 'dead' && kernel.model.reason) {
+      const body = createElement('pre', null, kernel.model.reason);
+      void showDialog({ title: 'Error Starting Kernel', body, buttons: [Dialog.okButton()] });
+    }
+  }, panel);
 }
 
 /** A waiting kernel has nothing to lose, and would otherwise take a GPU for a closed tab. */

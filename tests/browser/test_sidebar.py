@@ -150,6 +150,24 @@ def test_errors_reach_the_person(site, open_lab):
     eventually(lambda: site.client().nodes()[0].gpus[0].free == 1)
 
 
+def test_a_kernel_that_dies_before_its_notebook_listens_says_why(site, open_lab):
+    """JupyterLab renames a new session, twice, before it attends to the session's kernel."""
+    site.install_kernel("broken", ["python", "-c", "import torchh"])
+    lab = open_lab(site.with_one_gpu().lab())
+    renamings = []
+    lab.page.route("**/api/sessions/*", lambda route: renamings.append(route), times=1)
+    lab.sidebar.get_by_label("Environment").select_option(label="Broken")
+    with lab.page.expect_console_message(lambda said: said.text.startswith("Kernel: dead")):
+        lab.sidebar.get_by_role("button", name="Launch", exact=True).click()
+    [held] = renamings
+    assert held.request.method == "PATCH"
+    held.continue_()
+
+    expect(lab.dialog).to_contain_text("No module named 'torchh'")
+    lab.answer("Ok")
+    expect(lab.dialog).to_have_count(0)
+
+
 def test_the_example_runs_in_jupyterlab(site, open_lab, pytestconfig):
     example = pytestconfig.rootpath / "examples/digits.ipynb"
     (site.work / example.name).write_bytes(example.read_bytes())
