@@ -3,6 +3,7 @@
 import inspect
 import os
 import time
+from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -155,8 +156,8 @@ class SessionOperator(BaseOperator):
     def _folder(self) -> str:
         return self.dag.folder
 
-    def _submit(self, context: Context, options: dict[str, Any]) -> aliquot.Session:
-        raise NotImplementedError
+    @abstractmethod
+    def _submit(self, context: Context, options: dict[str, Any]) -> aliquot.Session: ...
 
     def _value_of(self, session: aliquot.Session) -> Any:
         """Of one that has succeeded."""

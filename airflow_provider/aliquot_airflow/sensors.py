@@ -1,5 +1,6 @@
 """Waiting for sessions and files that the DAG does not make itself."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -28,8 +29,8 @@ class _Sensor(BaseSensorOperator):
         super().__init__(**kwargs)
         self.conn_id, self.deferrable = conn_id, deferrable
 
-    def _trigger(self) -> BaseTrigger:
-        raise NotImplementedError
+    @abstractmethod
+    def _trigger(self) -> BaseTrigger: ...
 
     def execute(self, context: Context) -> Any:
         if not self.deferrable:

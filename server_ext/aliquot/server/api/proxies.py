@@ -1,6 +1,7 @@
 """The two routes that take any method, path and content: `apps/ID/proxy` and a service's."""
 
 import re
+from abc import abstractmethod
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -30,8 +31,8 @@ class _Proxy(Passage, Authenticated):
         self.settings["sockets"].add(self)
         self._passing.add_done_callback(lambda _: self.settings["sockets"].discard(self))
 
-    def admit(self, principal: Principal) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def admit(self, principal: Principal) -> None: ...
 
     async def hang_up_if_barred(self) -> None:
         """A stream must not outlast its key, or the sharing."""

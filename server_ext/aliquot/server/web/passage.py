@@ -1,6 +1,7 @@
 """A handler that passes any request on, and its answer back, without holding either whole."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, closing, suppress
 
@@ -49,15 +50,15 @@ class ArrivingBody:
 
 
 @web.stream_request_body
-class Passage(JsonErrors):
+class Passage(JsonErrors, ABC):
     """Its subclasses say where a request goes."""
 
     _body: ArrivingBody | None = None
     _passing: "asyncio.Task[None] | None" = None
     _has_begun = False
 
-    def pass_on(self, asked: http.Asked) -> AbstractAsyncContextManager[http.Answer]:
-        raise NotImplementedError
+    @abstractmethod
+    def pass_on(self, asked: http.Asked) -> AbstractAsyncContextManager[http.Answer]: ...
 
     def begin(self, target: str) -> None:
         """Call it in `prepare`, once the request is known to be allowed."""
