@@ -61,3 +61,29 @@ async def test_a_break_reaches_whoever_waits_and_whoever_comes_later(line):
         await channel.receive()
     with pytest.raises(Disconnected):
         line.open()
+
+
+async def test_after_a_break_an_answer_can_clean_up_and_one_that_hangs_is_left():
+    stream, begun, cleaned, stuck = asyncio.StreamReader(), asyncio.Queue(), [], asyncio.Event()
+
+    async def answer(channel):
+        request = await channel.receive()
+        try:
+            begun.put_nowait(request)
+            await asyncio.Future()
+        finally:
+            await (stuck.wait() if request == b"hang" else asyncio.sleep(0))
+            cleaned.append(request)
+
+    ours, theirs = Line(None, stream.feed_data, None, 1), Line(stream.readexactly, len, answer, 2)
+    running = asyncio.create_task(theirs.run())
+    for request in (b"hang", b"tidy"):
+        await ours.open().send(request)
+        await begun.get()
+    stream.feed_eof()
+    await running
+    await theirs.settle(patience=0.1)
+    assert cleaned == [b"tidy"]
+    stuck.set()
+    await theirs.settle(patience=60)
+    assert cleaned == [b"tidy", b"hang"]

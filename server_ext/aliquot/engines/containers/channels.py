@@ -133,6 +133,11 @@ class Line:
             for channel in list(self.channels.values()):
                 channel.end(_broken())
 
+    async def settle(self, patience: float) -> None:
+        """After `run`: let the answers that it has cancelled clean up."""
+        if self._answering:
+            await asyncio.wait(self._answering, timeout=patience)
+
     def _dispatch(self, number: int, kind: int, data: bytes) -> None:
         self.last_heard = time.monotonic()
         if kind == _Kind.OPEN:

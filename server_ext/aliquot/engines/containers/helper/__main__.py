@@ -37,6 +37,7 @@ async def main() -> None:
     service = Service(lambda: line.open())
     line: Line = Line(reader.readexactly, writer.write, partial(calls.answer, service), 2)
     await line.run()
+    await line.settle(patience=1)  # Else a command that has a pipe of ours locked blocks the exit.
     os._exit(0)  # A thread may be stuck in a driver.
 
 
