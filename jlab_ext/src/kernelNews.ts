@@ -1,4 +1,4 @@
-import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
+import { Dialog, ISessionContext, Notification, showDialog } from '@jupyterlab/apputils';
 import { NotebookPanel } from '@jupyterlab/notebook';
 import { createElement } from 'react';
 
@@ -38,13 +38,17 @@ export function announceKernelEndings(context: Context): void {
  * requests after it has asked for the kernel, and over a slow connection that is too late.
  */
 export function announceEarlyFailure(panel: NotebookPanel): void {
-  panel.sessionContext.sessionChanged.connect((_, { newValue: session }) => {
-    const kernel = session?.kernel;
-    if (kernel?.status === 'dead' && kernel.model.reason) {
-      const body = createElement('pre', null, kernel.model.reason);
-      void showDialog({ title: 'Error Starting Kernel', body, buttons: [Dialog.okButton()] });
-    }
-  }, panel);
+  // A notebook's views share this, and a signal connects the same slot and receiver only once.
+  const shared = panel.sessionContext;
+  shared.sessionChanged.connect(sayWhyDead, shared);
+}
+
+function sayWhyDead({ session }: ISessionContext): void {
+  const kernel = session?.kernel;
+  if (kernel?.status === 'dead' && kernel.model.reason) {
+    const body = createElement('pre', null, kernel.model.reason);
+    void showDialog({ title: 'Error Starting Kernel', body, buttons: [Dialog.okButton()] });
+  }
 }
 
 /** A waiting kernel has nothing to lose, and would otherwise take a GPU for a closed tab. */

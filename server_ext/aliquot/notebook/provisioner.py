@@ -236,7 +236,7 @@ class AliquotProvisioner(KernelProvisionerBase):
         link = KernelLink(api, view, self._on_change, since)
         self.connection_info = await _in_background(link.open(keys))
         self._link = link
-        self._on_change(view)
+        self._on_change(link.view)
         return link
 
     async def _until_started(self) -> None:
