@@ -54,6 +54,19 @@ def test_nodes_come_and_go_with_the_selector_and_leave_no_pod(site, kubectl):
     tidy(site, kubectl)
 
 
+def test_a_namespace_that_forbids_folders_of_nodes_says_what_to_do(site, kubectl):
+    kubectl.allow("baseline")
+    try:
+        site.configure(f"{POOL}\n{kubectl.table()}")
+        site.user = site.start_controller()
+        eventually(lambda: "storage_class" in (getattr(node(site, "h1"), "unreachable", "") or ""))
+    finally:
+        kubectl.allow("privileged")
+    eventually(lambda: not any(each.unreachable for each in site.user.nodes()), 120)
+    assert site.user.submit(["true"], workdir=site.work).wait().state == "succeeded"
+    tidy(site, kubectl)
+
+
 def test_one_pool_mixes_engines_and_a_gang_stays_in_one_network(site, kubectl):
     docker = Docker(kubectl.lab.boot("d3")).start().load_images(small_only=True)
     others = f'[nodes.here]\n[nodes.d3]\nengine = "docker"\naddress = "unix://{docker.socket}"'

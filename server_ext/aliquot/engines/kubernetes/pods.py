@@ -114,4 +114,4 @@ async def create(api: Api, kind: str, wanted: Json) -> Json | None:
     try:
         return await api.create(kind, wanted)
     except Refused as error:
-        raise EngineError(error.message, Reason.ADMISSION_REFUSED) from None
+        raise EngineError(verdicts.refusal(error.message), Reason.ADMISSION_REFUSED) from None

@@ -42,6 +42,16 @@ def _sentence(text: str) -> str:
     return " ".join(text.split())[:600].rstrip(".") + "."
 
 
+def refusal(message: str) -> str:
+    """The API server's words, and the way out of the refusal that most namespaces begin with."""
+    if "PodSecurity" in message and "hostPath" in message:
+        return (
+            f"{_sentence(message)} Give the cluster a storage_class in aliquot.toml and use no "
+            "folder of a node, or raise the namespace's Pod Security level to privileged."
+        )
+    return message
+
+
 def failure_to_start(pod: Json, events: Sequence[Json]) -> EngineError | None:
     """None while there is hope."""
     status, node = pod["status"], pod["spec"]["nodeName"]
