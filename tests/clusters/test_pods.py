@@ -1,16 +1,22 @@
 """What a member's pod has, and what it has not."""
 
 import base64
+import hashlib
 import json
 import os
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import aliquot
 from aliquot.client.home import Home
+from tests.support.apps import Browser
 from tests.support.clusters import ON_A_CLUSTER, attached, pod_of, running, tidy
+from tests.support.programs import ECHO
 from tests.support.vfolders import new_vfolder, run_in, succeeded
 from tests.support.waiting import eventually
+from tests.testbeds.docker import IMAGE
 
 pytestmark = ON_A_CLUSTER
 
@@ -44,8 +50,30 @@ def test_a_gang_has_names_a_policy_and_a_secret_and_no_powers(pods, kubectl):
     names = [each["metadata"]["name"] for each in kubectl.objects("pods", "-l", labels)]
     assert names == [pod_of(gang), pod_of(gang, "sub1")]
 
-    app = pods.user.apps.open(gang.id, 8000, member="sub1")
-    assert (app.port, pods.cli("ssh", gang.id, "echo $KEY").stdout) == (8000, "hunter2\n")
+    assert pods.cli("ssh", gang.id, "echo $KEY").stdout == "hunter2\n"
+
+
+def test_an_app_and_a_service_in_pods_answer_through_the_proxy(site, kubectl):
+    attached(site, kubectl)
+    shutil.copy(ECHO[1], site.work / "app.py")
+    command = [sys.executable, "app.py", "8000", "hello"]
+    options = {"image": IMAGE, "caller": {"folder": site.work}}
+    job = site.user.submit(command, **options)
+    eventually(lambda: "8000" in job.logs())
+    app, content = site.user.apps.open(job.id, 8000), os.urandom(900_000)
+    browser = Browser(site.serve(), site.user.apps.ticket(app.id))
+    seen = browser.http.put("/", content=content).json()
+    assert seen["digest"] == hashlib.sha256(content).hexdigest()
+    with browser.socket(subprotocols=["b"], origin=f"http://{browser.host}") as line:
+        line.send(content)
+        assert line.recv(timeout=60) == content
+    job.stop()
+
+    site.user.services.create("echo", command, port=8000, health="/health", **options)
+    site.user.services.wait("echo")
+    assert site.user.services.request("echo", "").json()["word"] == "hello"
+    site.user.services.remove("echo")
+    tidy(site, kubectl)
 
 
 def test_a_template_a_claim_and_another_users_account(site, kubectl):

@@ -1,17 +1,21 @@
 """What is typed on a command line or after a magic gives a value or a refusal, and nothing else."""
 
 from datetime import datetime
+from decimal import Decimal
 from itertools import islice
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
 
 from aliquot.cli.files.expression import Expression
 from aliquot.cli.files.modes import ModeChange
 from aliquot.cli.files.owners import ids_of
 from aliquot.cli.files.predicates import WITH_A_WORD
+from aliquot.client.flags import merged_pairs
 from aliquot.client.shorthands import parse_indexes, parse_moment
+from aliquot.engines.kubernetes.capacity import quantity
 from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
 from aliquot.model.topology import format_cpu_list, parse_cpu_list
 from aliquot.model.vfolders import parse_mount
@@ -30,6 +34,30 @@ MODES = *"ugoa+-=,rwxXst", "7", "644", "8"
 def test_quantities(written):
     for parse in (parse_thousandths, parse_size, parse_duration):
         assert 0 <= (parsed(parse, written) or 0) <= 2**62
+
+
+@many
+@given(
+    st.from_regex(r"[0-9]{1,18}(\.[0-9]{1,3})?", fullmatch=True),
+    st.sampled_from(["", "e3", "E6", "e-3", *"numkMGTPE", *(f"{each}i" for each in "KMGTPE")]),
+)
+def test_a_clusters_quantity_is_what_its_own_client_reads(number, suffix):
+    """The API server has refused all that is not in this grammar."""
+    theirs = parse_quantity(number + suffix)
+    assert abs(quantity(number + suffix) - theirs) <= theirs * Decimal("1e-20")
+
+
+@many
+@given(
+    values("A=1", "HOME"),
+    st.lists(texts("A", "=", "HOME", "|"), max_size=3),
+    st.sampled_from(["--env", "--secret", "--label", "--selector"]),
+)
+def test_a_flags_last_pair_wins_over_a_files(from_file, pairs, flag):
+    merged = parsed(merged_pairs, from_file, pairs, flag)
+    if isinstance(merged, dict) and pairs and "=" in pairs[-1]:
+        name, _, value = pairs[-1].partition("=")
+        assert merged[name] == value
 
 
 @many

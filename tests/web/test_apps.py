@@ -1,6 +1,5 @@
 import hashlib
 import os
-import socket
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -8,32 +7,12 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.sync.client import connect
 
 import aliquot
+from tests.support.apps import Browser
 from tests.support.programs import ECHO
 from tests.support.site import PLAIN_HTTP
 from tests.support.waiting import eventually, in_state, is_gone
-
-
-class Browser:
-    """At an app's host name, on a server's port."""
-
-    def __init__(self, server, ticket):
-        self.port = urlsplit(server.url).port
-        self.host = urlsplit(ticket.origin or f"//{ticket.label}.localhost:{self.port}").netloc
-        self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", **PLAIN_HTTP)
-        self.http.headers["Host"] = self.host
-        if ticket.origin:  # As the proxy in front says.
-            self.http.headers["X-Forwarded-Proto"] = urlsplit(ticket.origin).scheme
-        self.entrance = self.http.get(ticket.path)
-        self.cookie = self.entrance.headers.get("Set-Cookie", "").partition(";")[0]
-        self.http.headers["Cookie"] = self.cookie
-
-    def socket(self, **options):
-        line = socket.create_connection(("127.0.0.1", self.port))
-        headers = {"Cookie": self.cookie}
-        return connect(f"ws://{self.host}/ws", sock=line, additional_headers=headers, **options)
 
 
 @pytest.fixture(scope="module")
