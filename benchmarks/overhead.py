@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
+from statistics import quantiles
 
 import httpx
 import psutil
@@ -118,7 +119,9 @@ def kernels() -> bool:
         (site.folder / "user/.jupyter/jupyter_server_config.py").write_text(_NO_DELAY)
         server = site.lab("--demo")
         client = server.client()
-        ours, stock = in_turns([partial(first_result, each) for each in names], 15, pause=0.3)
+        starts = [partial(first_result, each) for each in names]
+        # A third of a stock kernel's starts take half a second more, which would flatter ours.
+        ours, stock = in_turns(starts, 41, pause=0.3, summary=lambda times: quantiles(times)[0])
         with server.kernel(names[0], "a.ipynb") as one, server.kernel(names[1], "b.ipynb") as other:
             cells = [partial(seconds, partial(each.run, "1")) for each in (one, other)]
             cell, stock_cell = (1000 * each for each in in_turns(cells, rounds=300, pause=0.005))

@@ -22,15 +22,20 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(ways: Sequence[Callable[[], float]], rounds: int, pause: float = 0) -> list[float]:
-    """Each one's median. They alternate, so the machine's moods touch all alike. A first round
+def in_turns(
+    ways: Sequence[Callable[[], float]],
+    rounds: int,
+    pause: float = 0,
+    summary: Callable[[list[float]], float] = median,
+) -> list[float]:
+    """Each one's summary. They alternate, so the machine's moods touch all alike. A first round
     fills the caches and does not count."""
     taken: list[list[float]] = [[] for _ in ways]
     for _ in range(rounds + 1):
         for way, figures in zip(ways, taken, strict=True):
             time.sleep(pause)
             figures.append(way())
-    return [median(figures[1:]) for figures in taken]
+    return [summary(figures[1:]) for figures in taken]
 
 
 def verdict(line: str, is_met: bool) -> bool:

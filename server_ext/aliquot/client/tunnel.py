@@ -8,7 +8,7 @@ from contextlib import suppress
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from aliquot.client.sockets import is_own_connection
+from aliquot.client.loopback import is_own_connection
 from aliquot.model.errors import AliquotError, Conflict
 
 LOOPBACK = "127.0.0.1"

@@ -24,7 +24,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from aliquot.client.sockets import is_own_connection
+from aliquot.client.loopback import is_own_connection
 from aliquot.engines.copies import LocalCopies
 from aliquot.engines.process import processes
 from aliquot.engines.process.devices import NOTHING, Devices, Running
