@@ -262,3 +262,27 @@ def test_listeners_that_never_read_cost_no_more_as_events_go_by_and_miss_nothing
         renamings = (each["id"] for each in changes if each.get("event") == "renamed")
         assert len(set(islice(renamings, len(names)))) == len(names)
     server.ask("POST", f"sessions/{job}/stop", key)
+
+
+def test_a_large_snapshot_is_made_only_as_fast_as_each_listener_reads_it(strict):
+    server, key = strict.server, strict.new_key()
+    large = {"env": dict.fromkeys("ABCD", "é" * 30000), "start_at": "8000-01-01T00:00Z"}
+    body = {"command": ["true"], "array": list(range(150)), **large}  # 36 MB for each listener.
+    array = server.ask("POST", "arrays", key, body).json()
+    jobs = [each["id"] for each in array]
+
+    def snapshot():
+        with server.open("events", key) as socket:
+            sessions = json.loads(socket.recv(PATIENCE))["sessions"]
+        return {each["id"]: each["env"] for each in sessions if each["id"] in jobs}
+
+    assert snapshot() == dict.fromkeys(jobs, large["env"])
+    before = memory_of(server)
+    with ExitStack() as held:
+        for _ in range(6):
+            line, status = begun(server, "events", key, UPGRADE)
+            held.enter_context(closing(line))
+            assert status == 101
+        assert len(snapshot()) == len(jobs)  # The others have had their turns by now.
+        assert memory_of(server) - before < 6 * 8 * MiB
+    server.ask("POST", f"arrays/{array[0]['array']['id']}/stop", key).raise_for_status()

@@ -250,7 +250,7 @@ class Controller:
         hold: bool,
         telemetry: bool,
     ) -> AsyncGenerator[str, None]:
-        """Each is an `Event`, as JSON."""
+        """Each is an `Event`, as JSON, or a `Part` of one."""
         session_id = only.id if only else None
         listener = Listener(self._feed, principal, session_id, telemetry=telemetry)
         with ExitStack() as interests:
@@ -262,7 +262,6 @@ class Controller:
             async with aclosing(listener.messages(after)) as events:
                 async for event in events:
                     yield event
-                    del event  # A snapshot is large, and the next event may be long in coming.
 
     def _erase_secrets_once_ended(self, record: SessionRecord) -> None:
         if record.state.ended:

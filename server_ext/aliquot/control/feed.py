@@ -7,7 +7,7 @@ queues up for a slow one, and a cursor is good for any later controller.
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -25,9 +25,14 @@ from aliquot.control.web.parts import Web
 from aliquot.db.records import HistoryRecord, SessionRecord
 
 _ENDED_IN_SNAPSHOT = 20
+_PART_LENGTH = 1 << 17
 _REST_PER_PLACE = 0.002
 """One start moves a hundred sessions up, for every listener. So after telling of that, a listener
 tells only of its user's own for this long for each place and each listener."""
+
+
+class Part(str):
+    """Of an event that goes on in the next text. A whole snapshot may take tens of megabytes."""
 
 
 @dataclass
@@ -43,7 +48,6 @@ class Feed:
     turns: Turns = field(default_factory=Turns)
     paced_turns: Turns = field(default_factory=lambda: Turns(pause=0.003))
     """For the whole queue's events, which Jupyter's thread must pass on as fast as they come."""
-    snapshot_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     audience: int = 0
     """How many follow the whole queue."""
 
@@ -64,16 +68,15 @@ class Listener:
         self._rests_until, self._owes_places = 0.0, False
 
     async def messages(self, after: int | None) -> AsyncGenerator[str, None]:
-        """Each is an `Event`, as JSON."""
+        """Each is an `Event`, as JSON, or a `Part` of one."""
         self._feed.audience += not self._only
         try:
             if after is not None and self._can_replay(after):
                 self._cursor = after
             else:
-                snapshot = await self._snapshot()
-                await self._sessions.store.database.flush()
-                yield snapshot
-                del snapshot
+                async for part in _in_parts(self._feed.turns.through(self._snapshot())):
+                    await self._sessions.store.database.flush()
+                    yield part
             turns = self._feed.turns if self._only else self._feed.paced_turns
             while True:
                 await turns.take()
@@ -97,25 +100,19 @@ class Listener:
         entries = self._sessions.store.history(after=after - 1, limit=1)
         return any(entry.id == after and entry.time > oldest for entry in entries)
 
-    async def _snapshot(self) -> str:
-        """What changes while it is made follows it as events."""
+    def _snapshot(self) -> Iterator[str]:
+        """In bits. What changes while it is made follows it as events."""
+        self._cursor, known = self._sessions.last_id, self._feed.inventory.nodes
         if self._only:
-            self._cursor = self._sessions.last_id
-            session = self._session(self._sessions.get(self._only))
-            return self._message("snapshot", sessions=f"[{session}]", nodes="[]")
-
-        async def listed(texts: Iterable[str]) -> str:
-            return f"[{','.join([each async for each in self._feed.turns.through(texts)])}]"
-
-        async with self._feed.snapshot_turn:  # One may take tens of megabytes.
-            self._cursor, nodes = self._sessions.last_id, self._feed.inventory.nodes
+            records, names = [self._sessions.get(self._only)], []
+        else:
             records = self._sessions.listed(None, _ENDED_IN_SNAPSHOT, self._principal.name)
-            self._node_version = self._feed.bulletin.changed_nodes().version
-            return self._message(
-                "snapshot",
-                sessions=await listed(map(self._session, records)),
-                nodes=await listed(self._node(name) for name in list(nodes) if name in nodes),
-            )
+            names, self._node_version = list(known), self._feed.bulletin.changed_nodes().version
+        yield f'{{"type":"snapshot","id":{self._cursor},"sessions":['
+        yield from _with_commas(map(self._session, records))
+        yield '],"nodes":['
+        yield from _with_commas(self._node(name) for name in names if name in known)
+        yield "]}"
 
     def _message(self, kind: str, **fields: str) -> str:
         """The fields are JSON already, which all listeners share."""
@@ -206,6 +203,21 @@ class Listener:
             if name in self._feed.inventory.nodes:
                 view = node_views.telemetry(name, sample)
                 yield self._message("telemetry", telemetry=view.model_dump_json())
+
+
+def _with_commas(texts: Iterable[str]) -> Iterator[str]:
+    return ("," * bool(number) + text for number, text in enumerate(texts))
+
+
+async def _in_parts(bits: AsyncIterator[str]) -> AsyncIterator[str]:
+    gathered, length = list[str](), 0
+    async for bit in bits:
+        if length >= _PART_LENGTH:
+            yield Part("".join(gathered))
+            gathered, length = [], 0
+        gathered.append(bit)
+        length += len(bit)
+    yield "".join(gathered)
 
 
 @lru_cache(maxsize=64)

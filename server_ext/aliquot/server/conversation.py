@@ -20,11 +20,10 @@ _PROBE_INTERVAL = 1
 _MOST_GATHERED = 1 << 16
 
 
-def _frame(message: bytes | str | dict[str, Any]) -> bytes:
+def _encoded(message: bytes | str | dict[str, Any]) -> tuple[Opcode, bytes]:
     if isinstance(message, bytes):
-        return Frame(Opcode.BINARY, message).serialize(mask=False)
-    text = message if isinstance(message, str) else json.dumps(message)
-    return Frame(Opcode.TEXT, text.encode()).serialize(mask=False)
+        return Opcode.BINARY, message
+    return Opcode.TEXT, (message if isinstance(message, str) else json.dumps(message)).encode()
 
 
 class Conversation(JsonErrors, websocket.WebSocketHandler):
@@ -41,17 +40,24 @@ class Conversation(JsonErrors, websocket.WebSocketHandler):
         self._inbox: asyncio.Queue[bytes | str] = asyncio.Queue(_INBOX_SIZE)
         self._gathered: list[bytes] = []
         self._gathered_size = 0
+        self._is_amid_message = False
         self._task = asyncio.ensure_future(talk)
         self._task.add_done_callback(self._hang_up)
 
     async def receive(self) -> bytes | str:
         return await self._inbox.get()
 
-    async def send(self, message: bytes | str | dict[str, Any]) -> None:
-        """Short texts in a row leave in one write, which costs more than making an event does."""
+    async def send(self, message: bytes | str | dict[str, Any], *, goes_on: bool = False) -> None:
+        """If it `goes_on`, the peer gets it and the next as one message.
+
+        Short texts in a row leave in one write, which costs more than making an event does.
+        """
         if (stream := self._open_stream) is None:
             raise websocket.WebSocketClosedError
-        self._gathered.append(_frame(message))
+        kind, data = _encoded(message)
+        frame = Frame(Opcode.CONT if self._is_amid_message else kind, data, fin=not goes_on)
+        self._is_amid_message = goes_on
+        self._gathered.append(frame.serialize(mask=False))
         self._gathered_size += len(self._gathered[-1])
         if isinstance(message, bytes) or self._gathered_size >= _MOST_GATHERED:
             self._write_gathered()

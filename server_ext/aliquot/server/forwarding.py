@@ -13,7 +13,7 @@ from jupyter_server.base.handlers import JupyterHandler
 from jupyter_server.base.websocket import WebSocketMixin
 from tornado import httputil, routing
 from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, ConnectionClosedError, ConnectionClosedOK
 
 from aliquot.model.errors import Forbidden, NotFound, TooLarge
 from aliquot.model.quantities import format_size
@@ -139,13 +139,23 @@ class SocketForwarder(WebSocketMixin, Conversation, Forwarder):
     async def _relay(self) -> None:
         sending = asyncio.create_task(self._to_controller())
         try:
-            async for message in self._upstream:
-                await self.send(message)
-                del message  # It may be large, and the next long in coming.
-        except ConnectionClosed as error:
+            while True:
+                await self._pass_on_message()
+        except ConnectionClosedError as error:
             raise ConnectionResetError from error
+        except ConnectionClosedOK:
+            pass
         finally:
             sending.cancel()
+
+    async def _pass_on_message(self) -> None:
+        """Fragment by fragment, so that a client's pace holds back the making of a large one."""
+        fragments = self._upstream.recv_streaming()
+        fragment = await anext(fragments)
+        async for following in fragments:
+            await self.send(fragment, goes_on=True)
+            fragment = following
+        await self.send(fragment)
 
     async def _to_controller(self) -> None:
         while self._upstream.close_code is None:

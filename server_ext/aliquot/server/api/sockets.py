@@ -9,6 +9,7 @@ from functools import partial
 from pydantic import Field
 
 from aliquot.control.access import Access
+from aliquot.control.feed import Part
 from aliquot.db.records import SessionRecord
 from aliquot.engines.protocol import Exec
 from aliquot.engines.relay import Streams
@@ -62,8 +63,7 @@ async def events(call: Call, query: EventQuery) -> Talk:
         )
         async with aclosing(stream):
             async for event in stream:
-                await socket.send(event)
-                del event
+                await socket.send(event, goes_on=isinstance(event, Part))
 
     return talk
 
