@@ -285,11 +285,12 @@ class Site:
         with log.open("w") as file:
             process = self.spawn(*command, env=env, stdout=file, stderr=file)
         server = Server(process, f"http://127.0.0.1:{port}/{base_url}", token, log)
+        route = "info" if token else "health"  # Without one, `info` would be a failed login.
 
         def answers():
             assert process.poll() is None, log.read_text()
             with suppress(httpx.TransportError):
-                return server.http.get("aliquot/api/v1/info") is not None
+                return server.http.get(f"aliquot/api/v1/{route}") is not None
 
         eventually(answers)
         return server
