@@ -307,10 +307,11 @@ class Api:
         """Never ends: after a lost connection it resumes from the last event."""
         while True:
             target = target_of("events", {"after": after, "session": session, "hold": hold or None})
-            with suppress(ConnectionClosedError):
+            with suppress(ConnectionClosed):
                 async with await self.connection.open(target) as socket:
-                    async for message in socket:
-                        data = json.loads(message)
+                    while True:  # A snapshot may have more fragments than `recv` accepts.
+                        parts = [part async for part in socket.recv_streaming(decode=True)]
+                        data = json.loads("".join(parts))
                         after = data["id"]
                         if data["type"] in _KNOWN_EVENTS:
                             yield _events().validate_python(data)

@@ -46,6 +46,8 @@ class Feed:
     catalogue: Catalogue
     web: Web
     turns: Turns = field(default_factory=Turns)
+    snapshot_turns: Turns = field(default_factory=Turns)
+    """Apart, so that who follows one session does not wait for a crowd that is connecting."""
     paced_turns: Turns = field(default_factory=lambda: Turns(pause=0.003))
     """For the whole queue's events, which Jupyter's thread must pass on as fast as they come."""
     audience: int = 0
@@ -74,7 +76,7 @@ class Listener:
             if after is not None and self._can_replay(after):
                 self._cursor = after
             else:
-                async for part in _in_parts(self._feed.turns.through(self._snapshot())):
+                async for part in _in_parts(self._feed.snapshot_turns.through(self._snapshot())):
                     await self._sessions.store.database.flush()
                     yield part
             turns = self._feed.turns if self._only else self._feed.paced_turns
