@@ -14,6 +14,7 @@ from datetime import datetime
 from functools import partial
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Semaphore
+from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
@@ -161,6 +162,11 @@ def _get(server: Server, path: str) -> None:
     server.http.get(path).raise_for_status()
 
 
+def _peak_memory(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+
 def _crowd(nodes: int) -> _Crowd:
     """With ten waiting sessions for each node, and a listener for every ten nodes."""
     with new_site() as site:
@@ -186,7 +192,7 @@ def _crowd(nodes: int) -> _Crowd:
             busy = (sum(controller.cpu_times()[:2]) - before) / _SECONDS
             others[1].join()
             assert (others[0].is_alive(), others[1].exitcode) == (True, 0)
-            lag, memory = lags.get(timeout=60), controller.memory_info().rss
+            lag, memory = lags.get(timeout=60), _peak_memory(controller.pid)
             paths = "aliquot/api/v1/sessions?everyone=true", "aliquot/api/v1/nodes"
             listings = [partial(seconds, partial(_get, server, path)) for path in paths]
             return _Crowd(reads, busy, memory, lag, *in_turns(listings, rounds=3))
