@@ -139,7 +139,7 @@ def test_the_dashboard_shows_who_holds_what_and_what_was_used(team):
     expect(lab.rows("Waiting sessions")).to_contain_text([re.compile(r"^1large.*4 GPU.*by \w")])
 
     timeline = lab.view("Timeline")
-    expect(lab.rows("Timeline")).to_have_count(len(PAST) + 3)
+    expect(lab.rows("Timeline").filter(has_not_text=HTML)).to_have_count(len(PAST) + 3)
     lab.screenshot("dashboard-timeline")
     timeline.get_by_role("searchbox").fill("PRETR")
     expect(lab.rows("Timeline")).to_contain_text(["pretrainann2succeeded33 min"])

@@ -184,7 +184,7 @@ def test_a_start_after_waiting_and_a_jobs_end_are_told_once(shared, lab):
     }""")
     blocker = client.submit(until_file(work / "never"), gpu=3, nodes=2, name="blocker")
     in_state(blocker, "running")
-    client.submit(until_file(work / "end", "exit 7"), gpu=1, name="patient")
+    client.submit(until_file(work / "end", "exit 7"), gpu=2, name="patient")
     expect(lab.row("patient")).to_contain_text("1st in queue")
     blocker.stop()
     expect(lab.toast("patient has started on demo-")).to_be_visible()
