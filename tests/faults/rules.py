@@ -4,8 +4,9 @@ from collections import Counter
 from itertools import pairwise
 
 from aliquot.engines.protocol import Cause
+from aliquot.model.quantities import WHOLE
 from aliquot.model.states import Phase, Reason, State
-from tests.faults.world import overcommitments
+from tests.faults.world import limits_of, overcommitments
 
 SECRET = "s3cret-value"
 
@@ -47,6 +48,23 @@ def check_promises(controller, told):
         if view.get("was_stopped"):
             assert record.state.ended or record.state is State.STOPPING, "rule 3"
             assert record.attempt == view["attempt"], "rule 3: it ran again after a stop"
+
+
+def check_reports(controller, world, origins):
+    """`origins` gives each acknowledged session's submitter, and the GPUs and CPUs asked for."""
+    for record in controller.sessions.live.values():
+        if record.id not in origins:
+            continue
+        (owner, gpu, cpu), view = origins[record.id], controller.bulletin.whole_session(record)
+        assert (view.owner, view.project) == (owner, "default"), "rule 9"
+        for member in record.members:
+            assert (member.grant.gpu, member.grant.cpu) == (gpu * WHOLE, cpu * WHOLE), "rule 6"
+        for member in view.members:
+            assert member.simulated == world.nodes[member.node].topology.simulated, "rule 7"
+            if (record.state, record.phase) == (State.RUNNING, None):
+                real = limits_of(f"{record.id}-{record.attempt}-{member.host}")
+                shown = {name: limit.model_dump() for name, limit in member.limits.items()}
+                assert shown == {name: vars(limit) for name, limit in real.items()}, "rule 7"
 
 
 def check_reasons(controller):

@@ -62,6 +62,7 @@ class Story:
         """What happened how often; and in which order."""
         self._requests, self._ids = {}, {}
         """Each by idempotency key."""
+        self._origins = {}
         self._told, self._heard, self._cursor = {}, {}, None
         self._crash_rate = self.chance.choice([0, 0.0005, 0.002, 0.005])
         self._since, self._checked, self._is_calm = {}, None, False
@@ -142,12 +143,12 @@ class Story:
         array = {"array": [0, 1, 2], "array_limit": pick([None, 1])}
         fields |= pick([{}, {}, {"after": earlier}, {"start_at": soon}, attended, array])
         request = (ArrayRequest if "array" in fields else SessionRequest)(**fields)
-        self._requests[key] = pick([None, "ann"]), request
+        self._requests[key] = pick([None, "ann"]), request, (fields["gpu"], fields["cpu"])
         self._ask(partial(self._send, key))
 
     async def _send(self, key, controller):
         """Again and again until it is answered, as a client does."""
-        user, request = self._requests[key]
+        user, request, size = self._requests[key]
         while key not in self._ids:
             try:
                 if user and user not in controller.team.users:
@@ -161,6 +162,8 @@ class Story:
                 self._ids[key] = []
             else:
                 self._ids[key] = [record.id for record in records]
+                origin = user or controller.team.owner, *size
+                self._origins |= dict.fromkeys(self._ids[key], origin)
 
     def _as(self, controller, user=None):
         return controller.authentication.principal_of(user or controller.team.owner)
@@ -297,6 +300,7 @@ class Story:
             if state != self._checked:  # Or all that the rules look at is as it was.
                 self._checked = state
                 rules.check_grants(controller, self.world, _QUOTA)
+                rules.check_reports(controller, self.world, self._origins)
                 rules.check_promises(controller, self._told)
                 rules.check_promises(controller, self._heard)
 

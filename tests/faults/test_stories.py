@@ -2,14 +2,18 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from aliquot.control import lifecycle
+from aliquot.control import lifecycle, views
+from aliquot.control.authentication import Authentication
 from aliquot.control.runner import Runner
 from aliquot.control.session_files import SessionFiles
+from aliquot.control.team import account_name
 from aliquot.db.database import Database
+from aliquot.model.resources import Grant
 from tests.faults.story import Story
 
 FAULTS = {"crash", "power cut", "kill", "partition", "full disk", "clock jump"}
@@ -47,12 +51,23 @@ async def _release_at_once(_runner, _record):
     return lifecycle.Released(None)
 
 
+def _without_limits(member, view=views._member_view):
+    return view(replace(member, limits={}))
+
+
+def _always_the_owner(authentication, _name, principal_of=Authentication.principal_of):
+    return principal_of(authentication, account_name())
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "defect", "complaint"),
     [
         (Database, "flush", _nothing, "rule [24]|started twice|No session has"),
         (Runner, "_stop_in_time", _release_at_once, "rule 2"),
         (SessionFiles, "keep_outputs", _nothing, "was thrown away"),
+        (Grant, "cpu", property(lambda _grant: 0), "rule 6"),
+        (views, "_member_view", _without_limits, "rule 7"),
+        (Authentication, "principal_of", _always_the_owner, "rule 9"),
     ],
 )
 def test_a_defect_is_found(tell, monkeypatch, owner, name, defect, complaint):

@@ -2,12 +2,18 @@
 
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aliquot.engines.protocol import Cause, Ending, MemberSpec, MemberStatus
 from aliquot.model.quantities import WHOLE
+from aliquot.model.resources import Limit
 from tests.faults.clock import Agenda
 from tests.support.machines import machine
+
+
+def limits_of(member_id):
+    """Each member's differ, so that a report of another's, or of an earlier attempt's, shows."""
+    return {"memory": Limit(member_id.endswith("main1"), f"as set for {member_id}")}
 
 
 @dataclass
@@ -17,7 +23,7 @@ class Member:
 
     @property
     def status(self):
-        return MemberStatus(self.spec.ref, self.spec.run, {}, self.ending)
+        return MemberStatus(self.spec.ref, self.spec.run, limits_of(self.spec.ref.id), self.ending)
 
 
 @dataclass
@@ -35,7 +41,11 @@ class World:
     def __init__(self, chance, clock):
         self.chance, self.clock, self.agenda = chance, clock, Agenda()
         self.nodes = {
-            name: Node(machine([0] * chance.randint(1, 2), numa=1, name=name))
+            name: Node(
+                replace(
+                    machine([0] * chance.randint(1, 2), numa=1, name=name), simulated=name == "b"
+                )
+            )
             for name in "abc"[: chance.randint(1, 3)]
         }
         self.fault_rate = chance.choice([0, 0.02, 0.1, 0.25])

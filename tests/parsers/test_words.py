@@ -1,8 +1,10 @@
 """What is typed on a command line or after a magic gives a value or a refusal, and nothing else."""
 
+import asyncio
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
@@ -13,9 +15,11 @@ from aliquot.cli.files.expression import Expression
 from aliquot.cli.files.modes import ModeChange
 from aliquot.cli.files.owners import ids_of
 from aliquot.cli.files.predicates import WITH_A_WORD
+from aliquot.cli.ssh_hosts import named_by
 from aliquot.client.flags import merged_pairs
 from aliquot.client.shorthands import parse_indexes, parse_moment
 from aliquot.engines.kubernetes.capacity import quantity
+from aliquot.model.errors import NotFound
 from aliquot.model.quantities import parse_duration, parse_size, parse_thousandths
 from aliquot.model.topology import format_cpu_list, parse_cpu_list
 from aliquot.model.vfolders import parse_mount
@@ -65,6 +69,36 @@ def test_a_flags_last_pair_wins_over_a_files(from_file, pairs, flag):
 def test_a_mount_stays_inside_its_vfolder(text):
     if mount := parsed(parse_mount, text, refusal=ValueError):  # A model names the field.
         assert not mount.path or {"", ".", ".."}.isdisjoint(mount.path.split("/"))
+
+
+_NAMES = texts("Train", "sub1", ".", "py", most=4).filter(bool)
+
+
+@many
+@given(st.lists(_NAMES, min_size=1, max_size=3, unique_by=str.lower), _NAMES)
+@example(["py", "sub1.py"], "sub1.")
+def test_an_ssh_host_names_a_session_before_a_member_of_one(names, other):
+    known = {name: SimpleNamespace(name=name) for name in names}
+
+    async def sessions():
+        return list(known.values())
+
+    async def session(reference):
+        if reference not in known:
+            raise NotFound("There is no such session.")
+        return known[reference]
+
+    def read(host):
+        api = SimpleNamespace(sessions=sessions, session=session)
+        return parsed(asyncio.run, named_by(api, host))
+
+    hosts = {name.lower(): each for name, each in known.items()}  # As ssh passes them on.
+    for host, each in hosts.items():
+        assert read(host) == (each, None)
+        longer = f"sub1.{host}"
+        assert read(longer) == ((hosts[longer], None) if longer in hosts else (each, "sub1"))
+    if found := read(other.lower()):
+        assert other.lower().endswith(found[0].name.lower())
 
 
 @many
